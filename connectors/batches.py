@@ -48,6 +48,22 @@ def make_batch(columns: Sequence[Column], arrays: Sequence[pa.Array]) -> pa.Reco
     return pa.RecordBatch.from_arrays(arrays, [column.name for column in columns])
 
 
+def joined(batches: Iterable[pa.RecordBatch], size: int, step: int = 1) -> Iterator[pa.RecordBatch]:
+    """The same rows in batches of about so many bytes. Where it can, it cuts at a whole `step`."""
+    waiting, held, given = [], 0, 0
+    for batch in batches:
+        waiting.append(batch)
+        if (held := held + batch.nbytes) >= size:
+            whole = pa.concat_batches(waiting)
+            cut = len(whole) - (given + len(whole)) % step
+            cut = cut if cut > 0 else len(whole)
+            waiting, given = [rest := whole.slice(cut)], given + cut
+            held = rest.nbytes
+            yield whole.slice(0, cut)
+    if any(map(len, waiting)):
+        yield pa.concat_batches(waiting)
+
+
 def numbered(batches: Iterable[pa.RecordBatch], name: str) -> Iterator[pa.RecordBatch]:
     """With one more column, which counts the rows from 0."""
     start = 0

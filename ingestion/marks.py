@@ -184,8 +184,9 @@ def look_back(
         cap = window.cursor.cap
         settled = "" if cap is None else f" and {this} <= {writer.value(column, mark_text(cap))}"
         sql = writer.first_rows(f"{enclose(sql, dialect)} as dce_next", rows + settled, 2)
+    found = writer.query_as_typed(sql) if rule else writer.query(sql)
     # A destination shows instants in UTC.
-    advance(window, _single(writer.query(sql), window.mark), window.cursor.in_utc)
+    advance(window, _single(found, window.mark), window.cursor.in_utc)
 
 
 def _single(rows: Any, mark: Watermark) -> Any:

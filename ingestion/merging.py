@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from connectors.sql.statements import Table, listed, matching, named
-from connectors.sql.writing import IS_NEW, Merge, Writer
+from connectors.sql.writing import IS_NEW, Merge, Search, Writer
 from connectors.types import DAY_KINDS, Kind
 from ingestion.schema import OWNER, Plan
 
@@ -71,7 +71,7 @@ class Merger:
         if self._plan.is_new or not writer.has_rows(self._target):
             return self.append()
         rest = [column for column in self._columns if column.name not in key]
-        tests = [writer.differs(rest)] if rest else []
+        tests = []
         unchanging = (*key, self._plan.audit["dt_created"].name)
         updates = {name: sql for name, sql in self._values.items() if name not in unchanging}
         if flag := self._plan.flag:
@@ -83,9 +83,10 @@ class Merger:
         else:
             tests.append(f"{named(owner, 't')} <> {updates[owner]}")
         writer.before_joining(self._stage_table, self._rows, self._plan.table, key)
+        search = Search(self._stage_table, self._plan.table, self._columns, key, rest, tests)
         if writer.counts_writes and not (scope or foresee):
-            return self._directly(updates, " or ".join(tests))
-        changed = self._changed(key, tests)
+            return self._directly(updates, writer.is_changed(search))
+        changed = writer.changed_rows(search)
         inserted, updated = self._sums(changed, IS_NEW, f"1 - {IS_NEW}")
         changes = Changes(inserted, updated)
         for name, is_inserted in {"inserted": 1, "updated": 0}.items():
@@ -179,7 +180,8 @@ class Merger:
         is_blank = " or ".join(f"{named(name)} is null" for name in key)
         if not writer.index_stage(stage, key) or writer.has_rows(f"{stage.sql} where {is_blank}"):
             return None
-        changed = self._changed(key, [writer.differs(self._columns)], f" and {scope}")
+        search = Search(stage, self._plan.table, self._columns, key, self._columns, scope=scope)
+        changed = writer.changed_rows(search)
         new, altered = self._sums(changed, IS_NEW, f"1 - {IS_NEW}")
         gone = f"not exists (select 1 from {self._stage} where {matching(key)})"
         surplus = self.count(scope) - (self._rows - new)
@@ -195,15 +197,6 @@ class Merger:
         changes.writes += map(self._deletion, removals)
         changes.writes += [self._insertion(f"{changed.sql} s")] if changes.inserted else []
         return changes
-
-    def _changed(self, key: Sequence[str], tests: Sequence[str], within: str = "") -> Table:
-        """The stage's rows that the target lacks, or has in a form that fails one of the tests."""
-        is_new = f"{named(key[0], 't')} is null"
-        return self._writer.scratch(
-            f"select {listed((column.name for column in self._columns), 's')}, "
-            f"case when {is_new} then 1 else 0 end as {IS_NEW} from {self._stage} left join "
-            f"{self._target} on {matching(key)}{within} where {' or '.join([is_new, *tests])}"
-        )
 
     def _sums(self, table: Table, *terms: str) -> list[int]:
         items = ", ".join(f"sum({term}) as n{place}" for place, term in enumerate(terms))

@@ -1,9 +1,12 @@
 """An empty database with bounded memory, which reaches only its own folder and the given files."""
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar
 
 import duckdb
 import pyarrow as pa
@@ -13,7 +16,11 @@ from jobs.control import Control
 from jobs.errors import DceError
 from jobs.folders import private_folder
 
-COPIES, HOST_BYTES = 3, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+T = TypeVar("T")
+Rows = list[tuple[Any, ...]]
+LEAN_MB, MOST_MB = 64, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 >> 20
+# Known by its text, since a commit or a checkpoint reports it under another class.
+OUT_OF_MEMORY = re.compile(r"(allocate|pin) (block|data) of size .* used\)")
 SWITCHED_OFF = (
     "autoinstall_known_extensions",
     "autoload_known_extensions",
@@ -22,6 +29,14 @@ SWITCHED_OFF = (
     "python_enable_replacements",
     "enable_external_file_cache",
 )
+CHANGEABLE = ("memory_limit", "operator_memory_limit", "threads", "disabled_optimizers")
+# Freed memory goes back to the system soon, and no file is read ahead.
+THRIFT: dict[str, str | int] = {
+    "allocator_flush_threshold": "4MB",
+    "allocator_bulk_deallocation_flush_threshold": "4MB",
+    "async_threads": 0,
+    "read_ahead_depth": 0,
+}
 
 
 @dataclass(frozen=True)
@@ -45,17 +60,21 @@ class PrivateDatabase:
         *,
         keeps_order: bool,
     ) -> None:
-        self.control, self._failure, self._memory_mb = control, failure, limits.memory_mb
+        self.control, self._failure = control, failure
+        self.memory_mb, self._threads = limits.memory_mb, limits.threads
         with self.errors(), ExitStack() as stack:
             self.folder = stack.enter_context(private_folder(settings.DCE_SPOOL_DIR))
             self.link = stack.enter_context(
                 duckdb.connect(
                     config={
                         **dict.fromkeys(SWITCHED_OFF, False),
+                        **THRIFT,
                         "memory_limit": f"{limits.memory_mb}MiB",
                         "threads": limits.threads,
                         "temp_directory": str(self.folder / "spill"),
                         "preserve_insertion_order": keeps_order,
+                        # Detaching does it. Within a commit, one that failed would fail that too.
+                        "checkpoint_threshold": "1000TB",
                     }
                 )
             )
@@ -64,19 +83,67 @@ class PrivateDatabase:
                 "set enable_progress_bar = false;"
                 f"set allowed_paths = [{', '.join(map(literal, files))}];"
                 f"set allowed_directories = [{literal(self.folder)}];"
-                "set allowed_configs = ['memory_limit'];"
+                f"set allowed_configs = {list(CHANGEABLE)};"
                 "set enable_external_access = false; set lock_configuration = true"
             )
             stack.enter_context(control.interrupting(self.link.interrupt))
             self._resources = stack.pop_all()
 
-    def make_room(self, rows: int, size: int) -> None:
-        """DuckDB holds a few copies of up to 2,048 rows at once, however long they are."""
-        needed = min(COPIES * size * min(rows, 2048) // max(rows, 1), HOST_BYTES // 2) >> 20
-        if needed > self._memory_mb:
-            self._memory_mb = needed
-            with self.errors():
-                self.link.execute(f"set memory_limit = '{needed}MiB'")
+    def run(self, sql: str, values: Sequence[Any] = (), batch: Any = None) -> Rows:
+        """The statement may read the rows of `batch` as `dce_batch`."""
+
+        def work() -> Rows:
+            if batch is not None:
+                self.link.register("dce_batch", pa.table(batch))
+            return self.link.execute(sql, values).fetchall()
+
+        return self._perform(sql, work)
+
+    def _perform(self, sql: str, work: Callable[[], Rows]) -> Rows:
+        return self.with_enough_memory(work)
+
+    def with_enough_memory(self, work: Callable[[], T]) -> T:
+        """DuckDB fills any limit that it has, so that starts low and rises only as work needs."""
+        with self.errors():
+            attempt = work
+            while True:
+                try:
+                    return attempt()
+                except duckdb.Error as error:
+                    if not OUT_OF_MEMORY.search(str(error)) or self.memory_mb >= MOST_MB:
+                        raise
+                self.control.check()
+                attempt = self._again(work)
+                if self._threads > 1:  # each holds blocks of its own
+                    self._aside.execute("set threads = 1")
+                    self._threads = 1
+                else:
+                    self.allow(min(self.memory_mb * 3 // 2, MOST_MB))
+
+    def _again(self, work: Callable[[], T]) -> Callable[[], T]:
+        """What takes the place of work that has failed."""
+        return work
+
+    def allow(self, memory_mb: int) -> None:
+        """A join that planned with all of it would have none left to read its tables."""
+        with self.errors():
+            self._aside.execute(f"set memory_limit = '{memory_mb}MiB'")
+            self.link.execute(f"set operator_memory_limit = '{memory_mb * 5 // 8}MiB'")
+        self.memory_mb = memory_mb
+
+    def shed(self) -> None:
+        """Frees each block that is not in use. DuckDB does so before it refuses too low a limit."""
+        with self.errors():
+            with suppress(duckdb.OutOfMemoryException):
+                self._aside.execute("set memory_limit = '0B'")
+            # A limit that it accepts makes it return the memory to the system.
+            self._aside.execute(f"set memory_limit = '{self.memory_mb}MiB'")
+
+    @cached_property
+    def _aside(self) -> duckdb.DuckDBPyConnection:
+        """Disturbs no open result or transaction. Its index stays in memory, so 0 is too low."""
+        aside = self._resources.enter_context(self.link.cursor())
+        return aside.execute("create temp table held (n int unique); insert into held values (1)")
 
     def close(self) -> None:
         self._resources.close()

@@ -2,6 +2,7 @@
 
 import json
 import re
+import secrets
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -13,18 +14,18 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from connectors.arrow_types import natural, refuse_where, require_ordinary
-from connectors.batches import numbered
+from connectors.batches import joined, numbered
 from connectors.duck.columns import number_type, storable
-from connectors.duck.database import PrivateDatabase
-from connectors.sql.statements import Table, bound, matching, named, render
-from connectors.sql.writing import IS_NEW, ROW_NUMBER, Merge, Writer
+from connectors.duck.database import PrivateDatabase, Rows
+from connectors.sql.statements import Table, bound, listed, matching, named, render
+from connectors.sql.writing import IS_NEW, ROW_NUMBER, Merge, Search, Writer
 from connectors.types import DAY_KINDS, Column, Kind
-from connectors.widening import EXACT
+from connectors.widening import EXACT, FLOATS
 
 # How `Table.sql` marks a table that has a schema, which no private table has.
 TABLE = re.compile(r"\0(\[[^\0]+\])\0\.\0(\[[^\0]+\])\0")
-# DuckDB takes 0 for -0 and a month for 30 days, and text may have a collation.
-LOOSELY_EQUAL = (Kind.FLOAT, Kind.FLOAT32, Kind.INTERVAL, Kind.TEXT)
+# For a vector that two statements have filled, DuckDB keeps 16 kB in memory for good.
+PIECE_BYTES, VECTOR_ROWS = 4 << 20, 2048
 INTERVAL_PARTS = {
     "to_years(cast({} as integer))": r"(-?\d+)Y",
     "to_months(cast({} as integer))": r"^[^T]*?(-?\d+)M",
@@ -47,16 +48,16 @@ class DuckWriter(Writer):
     holder: ClassVar[str]  # what a refusal says can't store a value
 
     def __init__(self, database: PrivateDatabase) -> None:
-        self.database = database
+        self.database, self._secret = database, secrets.token_hex(8)
+        database.allow(database.memory_mb)
 
     @abstractmethod
     def reaching(self, sql: str) -> AbstractContextManager[object]:
         """Makes the statement's tables available while it runs."""
 
-    def run(self, sql: str) -> list[tuple[Any, ...]]:
+    def run(self, sql: str, batch: Any = None) -> Rows:
         """Runs a statement on the database as it is."""
-        with self.database.errors():
-            return self.database.link.execute(*render(sql, "${}".format)).fetchall()
+        return self.database.run(*render(sql, "${}".format), batch)
 
     def execute(self, sql: str) -> int:
         with self.reaching(sql):
@@ -103,14 +104,14 @@ class DuckWriter(Writer):
         self, stage: Table, columns: Sequence[Column], batches: Iterator[Any], *, encoded: bool
     ) -> int:
         items = ", ".join(map(_from_batch, [*columns, ROW_NUMBER]))
-        # Batch by batch, or DuckDB's own threads would be reading the source.
-        rows = size = 0
-        for batch in numbered(batches, ROW_NUMBER.name):
-            self.database.make_room(rows := rows + len(batch), size := size + batch.nbytes)
-            with self.database.errors():
-                self.database.link.register("dce_batch", pa.Table.from_batches([batch]))
-            self.run(f"insert into {stage.sql} select {items} from dce_batch")
+        self.fill(stage.sql, items, numbered(batches, ROW_NUMBER.name))
         return self.count(stage.sql)
+
+    def fill(self, table: str, items: str, batches: Iterator[Any]) -> None:
+        """Piece by piece, or DuckDB's own threads would be reading the source."""
+        for piece in joined(batches, PIECE_BYTES, VECTOR_ROWS):
+            self.run(f"insert into {table} select {items} from dce_batch", piece)
+        pa.default_memory_pool().release_unused()
 
     def scratch(self, select: str) -> Table:
         table = Table("", self.private_name())
@@ -122,24 +123,53 @@ class DuckWriter(Writer):
         if merge.updates:
             names = [column.name for column in self.columns(merge.table) or []]
             items = (f"{merge.updates.get(n, named(n, 't'))} as {named(n)}" for n in names)
-            changed = f"{merge.source.sql} s where s.{IS_NEW} = 0 and {matching(merge.key)}"
-            renewed = self.scratch(f"select {', '.join(items)} from {merge.table.sql} t, {changed}")
-            self.execute(f"delete from {merge.table.sql} as t using {changed}")
+            changed = f"(select * from {merge.source.sql} where {IS_NEW} = 0) s"
+            table, is_match = f"{merge.table.sql} t", matching(merge.key)
+            # For an inner join, DuckDB would make room for every number between the keys.
+            pairs = f"{changed} left join {table} on {is_match}"
+            renewed = self.scratch(f"select {', '.join(items)} from {pairs}")
+            self.delete(merge.table, f"exists (select 1 from {changed} where {is_match})")
             self.insert(merge.table, {name: named(name) for name in names}, renewed.sql)
         super().merge(replace(merge, updates={}))
 
+    def deletion(self, table: Table, condition: str) -> str:
+        """Makes the private table anew, as a DELETE's memory grows with the table."""
+        kept = f"select * from {table.sql} t where ({condition}) is not true"
+        return f"create or replace {'' if table.schema else 'temp '}table {table.sql} as {kept}"
+
     def content(self, columns: Sequence[Column], alias: str) -> str:
-        texts = ", ".join(f"cast({named(column.name, alias)} as varchar)" for column in columns)
-        return f"unhex(sha256(cast(to_json([{texts}]) as varchar)))"
+        """MD5 is twice as fast as SHA-256 here, and behind a secret no collision can be made."""
+        parts = [f"'{self._secret}'", *(part for c in columns for part in _exact(c, alias))]
+        ordered = ", ".join(f"{part}, 'asc nulls last'" for part in parts)
+        return f"md5_number(create_sort_key({ordered}))"
 
-    def differs(self, columns: Sequence[Column]) -> str:
-        tests = (f"({_exact(c, 't')} is distinct from {_exact(c, 's')})" for c in columns)
-        return f"({' or '.join(tests)})"
+    def changed_rows(self, search: Search) -> Table:
+        """Joins only keys and digests, since a join's memory grows with the size of its rows."""
+        key, address, digest = listed(search.key), named(ROW_NUMBER.name), named(self._secret)
+        content, must_change = self.content(search.compared, "t"), " or ".join(search.tests)
+        staged = f"select {key}, {content} as {digest}, {address} from {search.stage.sql} t"
+        stored = (
+            f"select {key}, case when {must_change or 'false'} then null else {content} end "
+            f"as {digest} from {search.table.sql} t where {search.scope or 'true'}"
+        )
+        found = self.scratch(
+            f"select s.{address}, cast({named(search.key[0], 't')} is null as tinyint) as {IS_NEW} "
+            f"from ({staged}) s left join ({stored}) t on {matching(search.key)} "
+            f"where t.{digest} is distinct from s.{digest}"
+        )
+        return self.scratch(
+            f"select {listed((column.name for column in search.columns), 's')}, found.{IS_NEW} "
+            f"from {search.stage.sql} s join {found.sql} found using ({address})"
+        )
 
 
-def _exact(column: Column, alias: str) -> str:
+def _exact(column: Column, alias: str) -> list[str]:
+    """DuckDB takes 0 for -0 and a month for 30 days, and text may have a collation."""
     value = named(column.name, alias)
-    return f"encode(cast({value} as varchar))" if column.kind in LOOSELY_EQUAL else value
+    if column.kind in FLOATS:
+        return [value, f"{value} = 0 and signbit({value})"]
+    is_loose = column.kind in (Kind.INTERVAL, Kind.TEXT)
+    return [f"encode(cast({value} as varchar))" if is_loose else value]
 
 
 def _from_batch(column: Column) -> str:

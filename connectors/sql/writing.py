@@ -52,6 +52,19 @@ class Merge:
 
 
 @dataclass(frozen=True)
+class Search:
+    """For the stage's rows that the table lacks, or has in another form."""
+
+    stage: Table
+    table: Table
+    columns: Sequence[Column]
+    key: Sequence[str]
+    compared: Sequence[Column]
+    tests: Sequence[str] = ()  # of `t` alone: each is true of a row that changes in any case
+    scope: str = ""  # the table's rows that count, if not all
+
+
+@dataclass(frozen=True)
 class Cascade:
     """A foreign key that changes `child` when a row that it refers to is deleted."""
 
@@ -105,6 +118,10 @@ class Writer(ABC):
     @abstractmethod
     def query(self, sql: str) -> list[list[str | None]]:
         """Returns every value as text that `value` takes back."""
+
+    def query_as_typed(self, sql: str) -> list[list[str | None]]:
+        """The same for SQL of an admin's, which may look into any value."""
+        return self.query(sql)
 
     def value(self, column: Column, text: str) -> str:
         """A bound value to store in the column or compare with it.
@@ -299,6 +316,21 @@ class Writer(ABC):
     def differs(self, columns: Sequence[Column]) -> str:
         """True unless the values of `t` and `s` are exactly the same, NULLs included."""
         return f"{self.content(columns, 't')} <> {self.content(columns, 's')}"
+
+    def is_changed(self, search: Search) -> str:
+        differences = [self.differs(search.compared)] if search.compared else []
+        return " or ".join([*differences, *search.tests])
+
+    def changed_rows(self, search: Search) -> Table:
+        """A scratch table with the rows that are found, and `IS_NEW`."""
+        is_new = f"{named(search.key[0], 't')} is null"
+        is_match = " and ".join(filter(None, [matching(search.key), search.scope]))
+        is_wanted = " or ".join(filter(None, [is_new, self.is_changed(search)]))
+        return self.scratch(
+            f"select {listed((column.name for column in search.columns), 's')}, "
+            f"case when {is_new} then 1 else 0 end as {IS_NEW} from {search.stage.sql} s left join "
+            f"{search.table.sql} t on {is_match} where {is_wanted}"
+        )
 
     def ordered(self, column: Column, value: str) -> str:
         """A value of this column, in a form that sorts as its kind does."""

@@ -6,6 +6,7 @@ import re
 import uuid
 from contextlib import suppress
 from datetime import timedelta
+from pathlib import Path
 
 import msgspec
 from django.utils import timezone
@@ -68,16 +69,19 @@ class Dataset:
     def overtaken(self) -> DestinationUnavailable:
         return DestinationUnavailable(f"Another run changed {self.name} at the same time.")
 
-    def download(self, file: DataFile) -> bytes:
-        content = self._read(file.path)
-        if content is None and file.path not in self.current().paths:
+    def download(self, file: DataFile, local: Path) -> None:
+        digest = None
+        with store_errors(), suppress(FileNotFoundError):
+            self._store.fs.get_file(self._path(file.path), str(local))
+            with local.open("rb") as content:
+                digest = hashlib.file_digest(content, "sha256").hexdigest()
+        if digest is None and file.path not in self.current().paths:
             raise self.overtaken()
-        if content is None or hashlib.sha256(content).hexdigest() != file.sha256:
+        if digest != file.sha256:
             raise DestinationError(
                 f"{self.name}/{file.path} is missing or is not as its manifest says. Restore it, "
                 f"or remove the folder {self.name}; the next run then reads everything."
             )
-        return content
 
     def upload(self, after: Manifest, content: bytes, rows: int) -> DataFile:
         path = f"data/{after.number + 1:012}-{uuid.uuid4().hex}.parquet"

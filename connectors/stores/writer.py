@@ -4,23 +4,23 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from connectors.arrow_types import require_ordinary
 from connectors.duck.columns import declare, stored
-from connectors.duck.database import Limits, PrivateDatabase, literal
-from connectors.duck.writer import TABLE, DuckWriter, tables_in
+from connectors.duck.database import LEAN_MB, Limits, PrivateDatabase
+from connectors.duck.writer import TABLE, tables_in
 from connectors.sql.statements import Table
 from connectors.stores.base import Store
 from connectors.stores.dataset import Dataset
-from connectors.stores.manifest import DataFile, Field, Listing, Manifest
+from connectors.stores.manifest import Field, Listing, Manifest
+from connectors.stores.parquet_writer import ParquetWriter
 from connectors.types import Column, Kind
 from jobs.control import Control
 from jobs.errors import ConfigurationError, DestinationError
 
-LIMITS = Limits(memory_mb=512, threads=2)
-FILE_BYTES, GROUP_BYTES, MOST_TRIES = 32 << 20, 32 << 20, 10
+LIMITS = Limits(memory_mb=LEAN_MB, threads=2)
+MOST_TRIES = 10
 # In a copy, the place in the manifest of the file that holds the row. NULL if none does yet.
 ORIGIN = "dce_file"
 UPDATE = re.compile(rf"\Aupdate {TABLE.pattern} set ")
@@ -34,7 +34,7 @@ class Copy:
     is_changed: bool = False
 
 
-class StoreWriter(DuckWriter):
+class StoreWriter(ParquetWriter):
     """Serves one target: the first table that it is told of. Every other is kept in that folder."""
 
     holder = "a Parquet file"
@@ -98,13 +98,8 @@ class StoreWriter(DuckWriter):
         if copy.listing and not copy.has_old_rows:
             for place, file in enumerate(copy.listing.files):
                 self.database.control.check()
-                content = self._dataset.download(file)
-                with self.database.errors():
-                    local.write_bytes(content)
-                self.run(
-                    f"insert into {table.sql} by name select *, {place} as {ORIGIN} "
-                    f"from read_parquet({literal(local)}, hive_partitioning = false)"
-                )
+                self._dataset.download(file, local)
+                self.take_in(local, copy.listing.columns, table, f"*, {place} as {ORIGIN}")
         copy.has_old_rows = True
 
     def _forget(self, tables: list[Table]) -> None:
@@ -132,7 +127,7 @@ class StoreWriter(DuckWriter):
         copies = [self._copy(table) for table in changed]
         count = super().execute(UPDATE.sub(rf"\g<0>{ORIGIN} = null, ", sql))
         for copy in copies:
-            copy.is_changed |= count > 0
+            copy.is_changed |= count > 0 or sql.startswith("create or replace ")
         return count
 
     def define(self, sql: str) -> None:
@@ -181,7 +176,8 @@ class StoreWriter(DuckWriter):
         """Keeps each file that still has all of its rows, and writes the other rows anew."""
         copy = self._copies[table]
         fields = [Field(column.name, str(column.sql_type)) for column in self.columns(table) or []]
-        counts = dict(self.run(f"select {ORIGIN}, count(*) from {table.sql} group by all"))
+        counted = self.run(f"select {ORIGIN}, count(*) from {table.sql} group by all")
+        counts: dict[int | None, int] = dict(counted)
         # All of a table's files have the same columns, so that any reader can join them.
         old = copy.listing.files if copy.listing and copy.listing.columns == fields else []
         kept = {
@@ -193,18 +189,7 @@ class StoreWriter(DuckWriter):
         # An empty table has one empty file, from which readers learn its columns.
         if not kept or counts.keys() - kept.keys():
             others = f"coalesce({ORIGIN}, -1) not in ({', '.join(map(str, [-2, *kept]))})"
-            files += self._upload(f"select * exclude ({ORIGIN}) from {table.sql} where {others}")
+            select = f"select * exclude ({ORIGIN}) from {table.sql} where {others}"
+            for content, rows in self.files_of(select, fields):
+                files.append(self._dataset.upload(self._manifest, content, rows))
         return Listing(table.name, fields, files)
-
-    def _upload(self, select: str) -> Iterator[DataFile]:
-        written = self.run(
-            f"copy ({select}) to {literal(self.database.folder / 'written')} (format parquet, "
-            f"compression zstd, file_size_bytes {FILE_BYTES}, row_group_size_bytes {GROUP_BYTES}, "
-            "return_stats)"
-        )
-        for name, rows, *_ in written:
-            self.database.control.check()
-            with self.database.errors():
-                content = (local := Path(name)).read_bytes()
-                local.unlink()
-            yield self._dataset.upload(self._manifest, content, rows)

@@ -10,7 +10,7 @@ import pytest
 from pyarrow import parquet
 
 from connectors.sql.pool import writer_for
-from connectors.stores import base, dataset, writer
+from connectors.stores import base, dataset, parquet_writer
 from connectors.stores.folder import FolderStore
 from ingestion.operating import adopt
 from ingestion.state import StateStore
@@ -127,8 +127,8 @@ def test_only_the_files_whose_rows_changed_are_rewritten(job, folder):
 
 
 def test_a_large_table_is_split_into_files(monkeypatch, postgres, folder):
-    monkeypatch.setattr(writer, "FILE_BYTES", 50_000)
-    monkeypatch.setattr(writer, "GROUP_BYTES", 50_000)
+    monkeypatch.setattr(parquet_writer, "FILE_BYTES", 50_000)
+    monkeypatch.setattr(parquet_writer, "GROUP_BYTES", 50_000)
     query = "select g as id, md5(g::text) as v from generate_series(1, 20000) g"
     job = Job(postgres, query, folder)
     job.run()

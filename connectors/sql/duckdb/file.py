@@ -6,7 +6,6 @@ from pathlib import Path
 import duckdb
 
 from connectors.duck.database import Limits, PrivateDatabase, literal
-from connectors.sql.duckdb import DuckdbOptions
 from connectors.sql.duckdb.turns import kept_from_writers, turn, wait_until
 from connectors.sql.statements import quote_name
 from jobs.control import Control
@@ -20,13 +19,12 @@ class DatabaseFile(PrivateDatabase):
     def __init__(
         self,
         path: Path,
-        options: DuckdbOptions,
+        limits: Limits,
         control: Control,
         failure: type[DceError],
         *,
         keeps_order: bool,
     ) -> None:
-        limits = Limits(options.memory_mb, options.threads)
         files = [f"{path}{suffix}" for suffix in COMPANIONS]
         super().__init__(control, failure, limits, files, keeps_order=keeps_order)
         self.path = path
@@ -40,8 +38,12 @@ class DatabaseFile(PrivateDatabase):
             stack.enter_context(turn(self.path, self.control, writing=writing))
             if not writing:
                 stack.enter_context(kept_from_writers(self.path, self.control))
-            wait_until(lambda: self._try_to_attach(writing), self.path, self.control)
+            # It replays the log that a crash has left.
+            self.with_enough_memory(lambda: self._wait_to_attach(writing))
             self._turn = stack.pop_all()
+
+    def _wait_to_attach(self, writing: bool) -> None:
+        wait_until(lambda: self._try_to_attach(writing), self.path, self.control)
 
     def _try_to_attach(self, writing: bool) -> bool:
         # Stored views may call the database by the name that DuckDB gives it.
@@ -66,10 +68,20 @@ class DatabaseFile(PrivateDatabase):
         return True
 
     def detach(self) -> None:
-        with self.errors():
-            self.link.execute(f"use memory.main; detach {quote_name(self.attached_as)}")
-        self.attached_as = ""
+        """Moves what was committed from the log into the file. If that fails, the log stays."""
+
+        def work() -> None:
+            if not self.attached_as:
+                self._wait_to_attach(writing=True)
+            self._let_go()
+
+        self.with_enough_memory(work)
         self._turn.close()
+
+    def _let_go(self) -> None:
+        if name := self.attached_as:
+            self.attached_as = ""  # it does let go, even with an error
+            self.link.execute(f"use memory.main; detach {quote_name(name)}")
 
     def close(self) -> None:
         with self._turn:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from connectors.arrow_types import canonical_batches
 from connectors.duck.columns import MOST_DIGITS, number_type
+from connectors.duck.database import Limits
 from connectors.results import ArrowResult, Result, require_distinct
 from connectors.sql.base import Reading, Session
 from connectors.sql.binding import Binds
@@ -20,7 +21,7 @@ from connectors.types import Column, Kind
 from jobs.control import Control
 from jobs.errors import SourceError
 
-BATCH_ROWS = 8192
+BATCH_ROWS, SHED_BYTES = 2048, 32 << 20
 CASTS = {Kind.DATE: "date", Kind.TIMESTAMP: "timestamp", Kind.INSTANT: "timestamptz"}
 
 
@@ -45,7 +46,8 @@ class DuckdbSession(Session):
     def __init__(self, path: Path, options: DuckdbOptions, control: Control) -> None:
         if not path.is_file():
             raise SourceError(f"The file {path.name} can't be opened: there is none.")
-        self._file = DatabaseFile(path, options, control, SourceError, keeps_order=True)
+        limits = Limits(options.memory_mb, options.threads)
+        self._file = DatabaseFile(path, limits, control, SourceError, keeps_order=True)
         self._reader: Any = None
 
     def read(self, reading: Reading, control: Control) -> Result:
@@ -66,8 +68,13 @@ class DuckdbSession(Session):
 
     def _batches(self, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
         with self._file.errors():
+            unshed = 0
             for batch in self._reader:
                 yield from canonical_batches(columns, batch)
+                # DuckDB would keep every block that it has read, up to its limit.
+                if (unshed := unshed + batch.nbytes) > SHED_BYTES:
+                    self._file.shed()
+                    unshed = 0
 
     def close(self) -> None:
         if self._reader:

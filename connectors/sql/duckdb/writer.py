@@ -5,21 +5,25 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from connectors.duck.columns import stored
+from connectors.duck.database import LEAN_MB
 from connectors.duck.writer import DuckWriter, tables_in
 from connectors.sql.duckdb import DuckdbOptions
-from connectors.sql.duckdb.file import DatabaseFile
+from connectors.sql.duckdb.transaction import WritableFile
 from connectors.sql.statements import Table, bound, named
+from connectors.sql.writing import Writer
 from connectors.types import Column
 from jobs.control import Control
-from jobs.errors import DestinationError
+
+# Until the commit, DuckDB keeps a mark for every row that lies near a deleted one.
+MARK_BYTES = 12
 
 
 class DuckdbWriter(DuckWriter):
     holder = "DuckDB"
-    database: DatabaseFile
+    database: WritableFile
 
     def __init__(self, path: Path, options: DuckdbOptions, control: Control) -> None:
-        super().__init__(DatabaseFile(path, options, control, DestinationError, keeps_order=False))
+        super().__init__(WritableFile(path, options, control))
 
     @contextmanager
     def reaching(self, sql: str) -> Iterator[None]:
@@ -31,19 +35,24 @@ class DuckdbWriter(DuckWriter):
             self.database.detach()
 
     def lock(self, tables: Sequence[Table]) -> None:
-        self.database.attach(writing=True)
-        self.run("begin")
+        self.database.begin()
 
     def commit(self) -> None:
-        self.run("commit")
-        self.database.detach()
+        self.database.commit()
 
     def run_step(self, sql: str) -> None:
-        with self.database.errors():
-            self.database.link.execute(sql)
-            # A query runs only as far as it is read.
-            while self.database.link.fetchmany(2048):
-                pass
+        self.database.run_step(sql)
+
+    def deletion(self, table: Table, condition: str) -> str:
+        if table.schema:  # not a private table, so it must stay the same one
+            return Writer.deletion(self, table, condition)
+        return super().deletion(table, condition)
+
+    def delete(self, table: Table, condition: str) -> None:
+        marks_mb = self.count(table.sql) * MARK_BYTES >> 20
+        self.database.allow(max(self.database.memory_mb, LEAN_MB + marks_mb))
+        self.database.shed()
+        super().delete(table, condition)
 
     def locate(self, name: str) -> Table:
         """DuckDB finds a name in any letter case."""
