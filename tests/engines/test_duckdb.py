@@ -259,6 +259,13 @@ def test_a_load_larger_than_its_memory_works_on_disk_and_a_crash_leaves_nothing(
     assert not list(site.home.glob("spool/dce-private-*"))
 
 
+def test_a_step_gets_all_of_the_memory_that_is_set(duck):
+    seen = unique("seen")
+    step = f"create table {seen} as select current_setting('memory_limit') as v"
+    Job(duck, "select 1 as id", duck, after_sql=step).run()
+    assert duck.run(f"from {seen}") == [("512.0 MiB",)]
+
+
 def test_rows_too_long_for_its_memory_get_more(site, postgres):
     small = Profile(site)
     small.address |= {"memory_mb": 64, "threads": 1}
