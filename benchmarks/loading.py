@@ -18,6 +18,7 @@ ROWS, PAGE = 1_000_000, 1000
 PARENTS, CHILDREN, LATENCY = 500, 20, 0.05
 KEYED = {"key_columns": ["id"]}
 MERGING = KEYED | {"type": "incremental", "watermark": {"column": "updated_at"}}
+AUDIT = ["dt_created", "dt_updated", "dt_filename", "run_id", "run_timestamp", "dt_load_id"]
 PAGING = {"type": "offset", "limit": PAGE, "total": "total"}
 
 

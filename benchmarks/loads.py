@@ -4,14 +4,13 @@ import statistics
 import time
 from collections import defaultdict
 
-from benchmarks.loading import KEYED, ROWS, Bench
+from benchmarks.loading import AUDIT, KEYED, ROWS, Bench
 from benchmarks.orders import create_orders
 from benchmarks.serving import median, run_alone
 from benchmarks.shapes import SHAPES
 
 ENGINES = ("sqlite", "duckdb", "mysql", "folder")
 SMALL_TABLES = 200
-AUDIT = ["dt_created", "dt_updated", "dt_filename", "run_id", "run_timestamp", "dt_load_id"]
 
 
 def there_and_back(bench, table, target, **fields):

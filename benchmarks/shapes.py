@@ -24,11 +24,18 @@ def _prose(lines):
     return f"(select string_agg({line}, '') from generate_series(1, {lines}) k)"
 
 
+HUGE = f"{_prose(20_000)} as body"
+
+
 def _table(name, rows, columns):
     return f"""
         create table {name} as select n as id, {columns} from generate_series(1::bigint, {rows}) n;
         alter table {name} add primary key (id);
         analyze {name}"""
+
+
+def huge_values(name, rows):
+    return _table(name, rows, HUGE)
 
 
 # A shape's name is its table's. All but the last hold 70 to 110 MB as text.
@@ -37,7 +44,7 @@ SHAPES = {
     for name, (rows, columns) in {
         "wide": (50_000, WIDE),
         "long_text": (10_000, f"{_prose(200)} as body"),
-        "huge_values": (100, f"{_prose(20_000)} as body"),
+        "huge_values": (100, HUGE),
         "documents": (200_000, f"{DOCUMENT} as body, array[n, n + 1, n + 2] as tags"),
         "ten_rows": (10, "md5(n::text) as name, (n / 7.0)::numeric(12, 2) as amount"),
     }.items()
