@@ -24,7 +24,7 @@ def load_each(bench, what, rows, targets, change):
     change("id % 100 = 0")
     for target, app in apps.items():
         report(bench, f"{what}, 1% changed, to {target.engine}", app, f"{rows // 100} updated")
-        if target.engine == "duckdb":
+        if target.engine == "duckdb" and rows != HUGE_ROWS:  # those take a higher memory_mb
             source = {"orders": {"table": f"{app}_orders"}}
             back = bench.define(target, bench.postgres, source, exclude_columns=AUDIT, **KEYED)
             report(bench, f"{what}, from duckdb", back, f"{rows} inserted")

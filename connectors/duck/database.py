@@ -18,7 +18,7 @@ from jobs.folders import private_folder
 
 T = TypeVar("T")
 Rows = list[tuple[Any, ...]]
-LEAN_MB, MOST_MB = 64, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2 >> 20
+LEAN_MB, HOST_MB = 64, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
 # Known by its text, since a commit or a checkpoint reports it under another class.
 OUT_OF_MEMORY = re.compile(r"(allocate|pin) (block|data) of size .* used\)")
 SWITCHED_OFF = (
@@ -51,6 +51,8 @@ def literal(text: object) -> str:
 
 
 class PrivateDatabase:
+    most_mb = HOST_MB // 2
+
     def __init__(
         self,
         control: Control,
@@ -110,7 +112,7 @@ class PrivateDatabase:
                 try:
                     return attempt()
                 except duckdb.Error as error:
-                    if not OUT_OF_MEMORY.search(str(error)) or self.memory_mb >= MOST_MB:
+                    if not OUT_OF_MEMORY.search(str(error)) or self.memory_mb >= self.most_mb:
                         raise
                 self.control.check()
                 attempt = self._again(work)
@@ -118,7 +120,7 @@ class PrivateDatabase:
                     self._aside.execute("set threads = 1")
                     self._threads = 1
                 else:
-                    self.allow(min(self.memory_mb * 3 // 2, MOST_MB))
+                    self.allow(min(self.memory_mb * 3 // 2, self.most_mb))
 
     def _again(self, work: Callable[[], T]) -> Callable[[], T]:
         """What takes the place of work that has failed."""
@@ -157,4 +159,8 @@ class PrivateDatabase:
             self.control.check()
             # What follows is the statement, or advice on settings that are locked.
             reason = str(error).partition("\n\n")[0]
-            raise self._failure(f"DuckDB says: {reason}") from None
+            remedy = " Raise the option memory_mb." * self._is_limited(reason)
+            raise self._failure(f"DuckDB says: {reason}{remedy}") from None
+
+    def _is_limited(self, reason: str) -> bool:
+        return bool(OUT_OF_MEMORY.search(reason)) and self.memory_mb < self.most_mb

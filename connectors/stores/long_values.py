@@ -22,6 +22,10 @@ LONGEST_KEPT = 2048  # bytes
 TEXTS = (pa.string(), pa.binary(), pa.json_())
 
 
+def are_long(values: pa.Array) -> pa.Array:
+    return pc.greater(pc.binary_length(values), LONGEST_KEPT)
+
+
 class LongValues:
     def __init__(self, path: Path) -> None:
         self._path, self.secret = path, secrets.token_hex(16)
@@ -45,7 +49,7 @@ class LongValues:
 
     def set_aside(self, batch: pa.RecordBatch) -> pa.RecordBatch:
         for name, values in _texts(batch):
-            is_long = pc.greater(pc.binary_length(values), LONGEST_KEPT)
+            is_long = are_long(values)
             if is_long.true_count and name not in self.exempt:
                 self.columns.add(name)
                 batch = _replaced(batch, name, is_long, self._keep)
@@ -66,10 +70,9 @@ class LongValues:
                     part = _replaced(part, name, is_token, self._value)
             yield part
 
-    def whole(self, text: str | None) -> str | None:
-        if text and text.startswith(self._mark):
-            return self._value(text.encode()).decode()
-        return text
+    def find(self, text: str) -> bytes | None:
+        """The value that the text stands for, if it is a token."""
+        return self._value(text.encode()) if text.startswith(self._mark) else None
 
     def _keep(self, value: bytes) -> bytes:
         token = f'{self._mark}{len(value)} {hashlib.sha256(value).hexdigest()}"'.encode()

@@ -14,10 +14,10 @@ from connectors.batches import joined
 from connectors.duck.database import PrivateDatabase, Rows, literal
 from connectors.duck.writer import DuckWriter
 from connectors.results import BATCH_BYTES
-from connectors.sql.statements import Table, named
-from connectors.stores.long_values import LONGEST_KEPT, LongValues
+from connectors.sql.statements import Table, named, quote_name
+from connectors.stores.long_values import LONGEST_KEPT, LongValues, are_long
 from connectors.stores.manifest import Field
-from connectors.types import Column
+from connectors.types import Column, Kind
 
 FILE_BYTES, GROUP_BYTES = 16 << 20, 8 << 20
 SIZE_OF = {"VARCHAR": "strlen", "JSON": "strlen", "BLOB": "octet_length"}
@@ -36,8 +36,29 @@ class ParquetWriter(DuckWriter):
     def run(self, sql: str, batch: Any = None) -> Rows:
         return super().run(sql, None if batch is None else self._long.set_aside(batch))
 
+    def stage(
+        self, stage: Table, columns: Sequence[Column], batches: Iterator[Any], *, encoded: bool
+    ) -> int:
+        """JSON that DuckDB would refuse must not pass as a token, or the file couldn't be read."""
+
+        def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
+            for column in columns:
+                if column.kind is Kind.JSON and are_long(batch[column.name]).true_count:
+                    parsed = f"cast({quote_name(column.name)} as json)"
+                    self.database.run(f"select max(strlen({parsed})) from dce_batch", (), batch)
+            return batch
+
+        return super().stage(stage, columns, map(checked, batches), encoded=encoded)
+
     def query(self, sql: str) -> list[list[str | None]]:
-        return [list(map(self._long.whole, row)) for row in super().query(sql)]
+        return [list(map(self._whole, row)) for row in super().query(sql)]
+
+    def _whole(self, text: str | None) -> str | None:
+        if not text or (value := self._long.find(text.replace(r"\x22", '"'))) is None:
+            return text
+        if text.startswith('"'):
+            return value.decode()
+        return str(self.database.run("select cast($1 as varchar)", [value])[0][0])  # it is a BLOB
 
     def ordered(self, column: Column, value: str) -> str:
         self._keep_whole({column.name})
@@ -70,15 +91,12 @@ class ParquetWriter(DuckWriter):
         else:  # which is five times as fast
             self.run(f"insert into {table.sql} by name select {items} from {rows}")
 
-    def files_of(self, select: str, fields: Sequence[Field]) -> Iterator[tuple[bytes, int]]:
-        """Each file's content, and the number of rows in it."""
+    def files_of(self, select: str, fields: Sequence[Field]) -> Iterable[tuple[Path, int]]:
+        """Each file with the number of its rows. It lasts until the next is asked for."""
         is_token = f"contains(cast({{value}} as varchar), '{self._long.secret}')"
         has_tokens = self._long.columns and self._finds(f"({select})", fields, is_token)
         files = self._export(select)
-        with self.database.errors():
-            for path, rows in self._whole_files(files) if has_tokens else files.items():
-                self.database.control.check()
-                yield path.read_bytes(), rows
+        return self._whole_files(files) if has_tokens else files.items()
 
     def _finds(self, rows: str, fields: Sequence[Field], test: str) -> bool:
         texts = (field for field in fields if field.type in SIZE_OF)
@@ -104,7 +122,6 @@ class ParquetWriter(DuckWriter):
             yield from self._long.brought_back(batch)
 
     def _whole_files(self, files: Iterable[Path]) -> Iterator[tuple[Path, int]]:
-        """Each takes the place of the one before."""
         from pyarrow import parquet
 
         path = self.database.folder / "whole.parquet"

@@ -190,6 +190,8 @@ class StoreWriter(ParquetWriter):
         if not kept or counts.keys() - kept.keys():
             others = f"coalesce({ORIGIN}, -1) not in ({', '.join(map(str, [-2, *kept]))})"
             select = f"select * exclude ({ORIGIN}) from {table.sql} where {others}"
-            for content, rows in self.files_of(select, fields):
-                files.append(self._dataset.upload(self._manifest, content, rows))
+            with self.database.errors():
+                for path, rows in self.files_of(select, fields):
+                    self.database.control.check()
+                    files.append(self._dataset.upload(self._manifest, path.read_bytes(), rows))
         return Listing(table.name, fields, files)

@@ -6,6 +6,7 @@ from decimal import Decimal as D
 import pytest
 
 from connectors.sql.base import Reading
+from connectors.sql.duckdb.transaction import WritableFile
 from connectors.sql.pool import writer_for
 from ingestion.operating import adopt
 from jobs.control import Control
@@ -266,9 +267,23 @@ def test_a_step_gets_all_of_the_memory_that_is_set(duck):
     assert duck.run(f"from {seen}") == [("512.0 MiB",)]
 
 
+def test_a_load_does_not_start_over_on_a_file_that_changed_meanwhile(monkeypatch, site, postgres):
+    def attach(file, writing, real=WritableFile._wait_to_attach):
+        if file._done:
+            small.table("id int", "1")
+        real(file, writing)
+
+    small = Profile(site)
+    monkeypatch.setattr(WritableFile, "_wait_to_attach", attach)
+    query = "select n as id, repeat(md5(n::text), 20000) as v from generate_series(1, 120) n"
+    assert "Another program changed" in Job(postgres, query, small).fail()
+
+
 def test_rows_too_long_for_its_memory_get_more(site, postgres):
     small = Profile(site)
     small.address |= {"memory_mb": 64, "threads": 1}
     query = "select n as id, repeat(md5(n::text), 20000) as v from generate_series(1, 120) n"
     job = Job(postgres, query, small, key_columns=["id"])
     assert (job.run(), job.run()) == ((120, 120, 0, 0), (120, 0, 0, 0))
+    with pytest.raises(SourceError, match="Raise the option memory_mb"):
+        ask(small, f"select v from {job.table}")

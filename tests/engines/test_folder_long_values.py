@@ -75,6 +75,19 @@ def test_long_keys_match_and_are_named(site, postgres, folder):
     assert f"Different: k = {TEXT[:60]}" in site.run("verify", job.path, status=1).stdout
 
 
+def test_a_long_binary_key_is_named(site, postgres, folder):
+    table = postgres.table("k bytea, v int", f"convert_to('\"' || {LONG}, 'utf8'), 1")
+    job = Job(postgres, table, folder, key_columns=["k"])
+    job.run()
+    job.change_source("update $t set v = 2")
+    assert r"Different: k = \x22\xC3\xA9" in site.run("verify", job.path, status=1).stdout
+
+
+def test_long_json_that_could_not_be_read_back_is_refused(postgres, folder):
+    job = Job(postgres, rf"""select 1 as id, ('"\ud800' || {LONG} || '"')::json as v""", folder)
+    assert "Malformed JSON" in job.fail()
+
+
 def test_a_watermarks_sql_on_the_target_sees_long_values(postgres, folder):
     table = postgres.table("id int primary key, v text", f"1, {LONG} || '5'")
     mark = {"column": "id", "sql_on": "target", "sql": "max(cast(right(v, 1) as int))"}

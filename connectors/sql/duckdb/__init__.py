@@ -18,7 +18,7 @@ class DuckdbOptions(Options, frozen=True):
         Meta(
             ge=64,
             title="Memory limit (MB)",
-            description="For each query and each load. Beyond it, DuckDB works on disk.",
+            description="For each query and each SQL step. A load starts with an eighth of it.",
         ),
     ] = 512
     threads: Annotated[

@@ -17,9 +17,9 @@ class WritableFile(DatabaseFile):
     def __init__(self, path: Path, options: DuckdbOptions, control: Control) -> None:
         limits = Limits(max(options.memory_mb // 8, LEAN_MB), options.threads)
         super().__init__(path, limits, control, DestinationError, keeps_order=False)
+        self.most_mb = max(self.most_mb, options.memory_mb)
         self._step_mb, self._mb_before_step = options.memory_mb, 0
-        # The open transaction's changes, each with the number of rows that it reported.
-        self._done: list[tuple[Callable[[], Rows], Rows]] | None = None
+        self._done: list[Callable[[], object]] | None = None  # the open transaction's changes
 
     def begin(self) -> None:
         self.attach(writing=True)
@@ -37,23 +37,23 @@ class WritableFile(DatabaseFile):
     def run_step(self, sql: str) -> None:
         """An admin's statement gets the memory that the admin has set, and fails beyond it."""
 
-        def work() -> Rows:
+        def work() -> None:
             self.link.execute(sql)
             # A query runs only as far as it is read.
             while self.link.fetchmany(2048):
                 pass
-            return []
 
         assert self._done is not None
-        self._mb_before_step = self.memory_mb
+        self._mb_before_step = self._mb_before_step or self.memory_mb
         self.allow(max(self._step_mb, self._mb_before_step))
         with self.errors():
-            self._done.append((work, work()))
+            work()
+        self._done.append(work)
 
     def _perform(self, sql: str, work: Callable[[], Rows]) -> Rows:
         rows = super()._perform(sql, work)
         if self._done is not None and not sql.startswith("select "):
-            self._done.append((work, rows))
+            self._done.append(work)
         return rows
 
     def _again(self, work: Callable[[], T]) -> Callable[[], T]:
@@ -65,10 +65,17 @@ class WritableFile(DatabaseFile):
         def from_the_start() -> T:
             # Rows that a failed DELETE has marked stay locked until the file is opened anew.
             self._let_go()
+            as_left = self._stamps()
             self._wait_to_attach(writing=True)
-            self.link.execute("begin")
-            if any(change() != rows for change, rows in done):
+            if self._stamps() != as_left:
                 raise DestinationUnavailable(f"Another program changed {self.path.name} meanwhile.")
+            self.link.execute("begin")
+            for change in done:
+                change()
             return work()
 
         return from_the_start
+
+    def _stamps(self) -> list[tuple[int, int]]:
+        found = (path.stat() for path in (self.path, Path(f"{self.path}.wal")) if path.exists())
+        return [(each.st_mtime_ns, each.st_size) for each in found if each.st_size]
