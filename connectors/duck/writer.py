@@ -50,6 +50,7 @@ class DuckWriter(Writer):
     def __init__(self, database: PrivateDatabase) -> None:
         self.database, self._secret = database, secrets.token_hex(8)
         database.allow(database.memory_mb)
+        pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own would keep 30 MB in reserve
 
     @abstractmethod
     def reaching(self, sql: str) -> AbstractContextManager[object]:
