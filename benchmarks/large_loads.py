@@ -4,6 +4,7 @@ from benchmarks.loading import AUDIT, KEYED, PAGING, ROWS, Bench
 from benchmarks.orders import create_orders
 from benchmarks.serving import run_alone
 from benchmarks.shapes import huge_values
+from tests.support.memory import Peaks
 
 TABLE = {"orders": {"table": "orders"}}
 API = {"orders": {"endpoint": "orders", "records": "data", "pagination": PAGING}}
@@ -11,9 +12,9 @@ HUGE_ROWS = 400
 
 
 def report(bench, work, app, expected):
-    bench.peak = 0
+    bench.peaks = Peaks()
     seconds = bench.timed(app, expected)
-    print(f"{work}: {seconds:.1f} s, {bench.peak:.0f} MB", flush=True)
+    print(f"{work}: {seconds:.1f} s, {bench.peaks}", flush=True)
 
 
 def load_each(bench, what, rows, targets, change):

@@ -4,14 +4,14 @@ import os
 import subprocess
 import time
 import uuid
-from contextlib import suppress
 from functools import cached_property
 
 import django
 
 from benchmarks.serving import NOT_DEFAULTS
 from tests.support.apis import Api, numbered
-from tests.support.installation import DCE, Installation, peak_megabytes
+from tests.support.installation import DCE, Installation
+from tests.support.memory import Peaks
 from tests.support.sources import PostgresSource
 
 ROWS, PAGE = 1_000_000, 1000
@@ -28,7 +28,7 @@ class Bench:
         for name in NOT_DEFAULTS:
             self.site.variables.pop(name, None)
         self.site.run("init")
-        self.entries, self.peak, self.api_total = {}, 0, ROWS
+        self.entries, self.peaks, self.api_total = {}, Peaks(), ROWS
         self.source, self.postgres = (self.add(PostgresSource(), sslmode="disable") for _ in "ab")
 
     def add(self, end, **options):
@@ -36,6 +36,8 @@ class Bench:
         self.site.load({"format": 1, "connections": [entry]})
         command = ["secret"] if end.password else ["connection", "confirm"]
         self.site.run(*command, entry["code"], stdin=end.password or "")
+        for field, value in end.secrets.items():
+            self.site.run("secret", entry["code"], field, stdin=value)
         return end
 
     def open(self, engine):
@@ -96,7 +98,7 @@ class Bench:
         return bundle["applications"][0]["code"]
 
     def timed(self, app, expected, command="load"):
-        """The seconds of the whole process. Its memory counts towards `peak`."""
+        """The seconds of the whole process. Its memory counts towards `peaks`."""
         self.source.run("checkpoint")
         log = self.site.folder / "command.log"
         with log.open("w") as output:
@@ -104,10 +106,7 @@ class Bench:
             process = subprocess.Popen(
                 [DCE, command, app], env=self.site.environment, stdout=output, stderr=output
             )
-            while process.poll() is None:
-                with suppress(TypeError):  # it has just ended
-                    self.peak = max(self.peak, peak_megabytes(process))
-                time.sleep(0.01)
+            self.peaks.watch(process)
         seconds = time.perf_counter() - start
         assert process.returncode == 0, log.read_text()
         assert expected in log.read_text(), log.read_text()

@@ -8,6 +8,7 @@ from benchmarks.loading import AUDIT, KEYED, ROWS, Bench
 from benchmarks.orders import create_orders
 from benchmarks.serving import median, run_alone
 from benchmarks.shapes import SHAPES
+from tests.support.memory import Peaks
 
 ENGINES = ("sqlite", "duckdb", "mysql", "folder")
 SMALL_TABLES = 200
@@ -31,13 +32,13 @@ def there_and_back(bench, table, target, **fields):
 
 
 def report(bench, repeats, table, target, **fields):
-    seconds, bench.peak = defaultdict(list), 0
+    seconds, bench.peaks = defaultdict(list), Peaks()
     for _ in range(repeats):
         for step, taken in there_and_back(bench, table, target, **fields):
             seconds[step].append(taken)
     times = ", ".join(f"{step} {statistics.median(s):.2f} s" for step, s in seconds.items())
     keyless = "" if fields else " without a key"
-    print(f"{table}{keyless}, {target.engine}: {times}; {bench.peak:.0f} MB", flush=True)
+    print(f"{table}{keyless}, {target.engine}: {times}; {bench.peaks}", flush=True)
 
 
 def time_small_tables(bench, repeats):

@@ -12,7 +12,8 @@ import psutil
 
 from tests.support import servers
 from tests.support.client import Caller
-from tests.support.installation import DCE, Installation, peak_megabytes
+from tests.support.installation import DCE, Installation
+from tests.support.memory import peak_megabytes
 from tests.support.sources import bundle_for, path_of
 
 OUTPUT_TYPES = ("json", "jsonl", "csv", "csv_spreadsheet", "parquet", "arrow", "xlsx")

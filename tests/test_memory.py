@@ -7,14 +7,13 @@ import pytest
 
 from deliveries.models import Message
 from tests.support.client import http
-from tests.support.installation import peak_megabytes
+from tests.support.memory import LIMIT_MEGABYTES, peak_megabytes
 from tests.support.waiting import eventually
 
 pytestmark = [
     pytest.mark.any_setup,
     pytest.mark.skipif(sys.platform != "linux", reason="reads peak memory from /proc"),
 ]
-LIMIT_MEGABYTES = 300
 
 
 def peak(site):

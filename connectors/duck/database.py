@@ -5,19 +5,24 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any, TypeVar
 
-import duckdb
 import pyarrow as pa
 from django.conf import settings
 
+from connectors.duck.messages import Refusal, Rows
+from connectors.duck.process import Crash, duck_process
 from jobs.control import Control
-from jobs.errors import DceError
+from jobs.errors import (
+    DceError,
+    DestinationError,
+    DestinationUnavailable,
+    SourceError,
+    SourceUnavailable,
+)
 from jobs.folders import private_folder
 
 T = TypeVar("T")
-Rows = list[tuple[Any, ...]]
 LEAN_MB, HOST_MB = 64, os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") >> 20
 # Known by its text, since a commit or a checkpoint reports it under another class.
 OUT_OF_MEMORY = re.compile(r"(allocate|pin) (block|data) of size .* used\)")
@@ -36,6 +41,10 @@ THRIFT: dict[str, str | int] = {
     "allocator_bulk_deallocation_flush_threshold": "4MB",
     "async_threads": 0,
     "read_ahead_depth": 0,
+}
+TRANSIENT: dict[type[DceError], type[DceError]] = {
+    SourceError: SourceUnavailable,
+    DestinationError: DestinationUnavailable,
 }
 
 
@@ -66,21 +75,19 @@ class PrivateDatabase:
         self.memory_mb, self._threads = limits.memory_mb, limits.threads
         with self.errors(), ExitStack() as stack:
             self.folder = stack.enter_context(private_folder(settings.DCE_SPOOL_DIR))
-            self.link = stack.enter_context(
-                duckdb.connect(
-                    config={
-                        **dict.fromkeys(SWITCHED_OFF, False),
-                        **THRIFT,
-                        "memory_limit": f"{limits.memory_mb}MiB",
-                        "threads": limits.threads,
-                        "temp_directory": str(self.folder / "spill"),
-                        "preserve_insertion_order": keeps_order,
-                        # Detaching does it. Within a commit, one that failed would fail that too.
-                        "checkpoint_threshold": "1000TB",
-                    }
-                )
-            )
-            self.link.execute(
+            self.process = stack.enter_context(duck_process(control))
+            config = {
+                **dict.fromkeys(SWITCHED_OFF, False),
+                **THRIFT,
+                "memory_limit": f"{limits.memory_mb}MiB",
+                "threads": limits.threads,
+                "temp_directory": str(self.folder / "spill"),
+                "preserve_insertion_order": keeps_order,
+                # Detaching does it. Within a commit, one that failed would fail that too.
+                "checkpoint_threshold": "1000TB",
+            }
+            self.process.call("open", config)
+            self._execute(
                 "set TimeZone = 'UTC'; set Calendar = 'gregorian';"
                 "set enable_progress_bar = false;"
                 f"set allowed_paths = [{', '.join(map(literal, files))}];"
@@ -88,18 +95,17 @@ class PrivateDatabase:
                 f"set allowed_configs = {list(CHANGEABLE)};"
                 "set enable_external_access = false; set lock_configuration = true"
             )
-            stack.enter_context(control.interrupting(self.link.interrupt))
             self._resources = stack.pop_all()
 
     def run(self, sql: str, values: Sequence[Any] = (), batch: Any = None) -> Rows:
         """The statement may read the rows of `batch` as `dce_batch`."""
+        return self._perform(sql, lambda: self._execute(sql, values, batch))
 
-        def work() -> Rows:
-            if batch is not None:
-                self.link.register("dce_batch", pa.table(batch))
-            return self.link.execute(sql, values).fetchall()
+    def _execute(self, sql: str, values: Sequence[Any] = (), batch: Any = None) -> Rows:
+        return list(self.process.call("run", sql, values, batch))
 
-        return self._perform(sql, work)
+    def _execute_aside(self, sql: str) -> None:
+        self.process.call("run_aside", sql)
 
     def _perform(self, sql: str, work: Callable[[], Rows]) -> Rows:
         return self.with_enough_memory(work)
@@ -111,13 +117,13 @@ class PrivateDatabase:
             while True:
                 try:
                     return attempt()
-                except duckdb.Error as error:
+                except Refusal as error:
                     if not OUT_OF_MEMORY.search(str(error)) or self.memory_mb >= self.most_mb:
                         raise
                 self.control.check()
                 attempt = self._again(work)
                 if self._threads > 1:  # each holds blocks of its own
-                    self._aside.execute("set threads = 1")
+                    self._execute_aside("set threads = 1")
                     self._threads = 1
                 else:
                     self.allow(min(self.memory_mb * 3 // 2, self.most_mb))
@@ -129,23 +135,17 @@ class PrivateDatabase:
     def allow(self, memory_mb: int) -> None:
         """A join that planned with all of it would have none left to read its tables."""
         with self.errors():
-            self._aside.execute(f"set memory_limit = '{memory_mb}MiB'")
-            self.link.execute(f"set operator_memory_limit = '{memory_mb * 5 // 8}MiB'")
+            self._execute_aside(f"set memory_limit = '{memory_mb}MiB'")
+            self._execute(f"set operator_memory_limit = '{memory_mb * 5 // 8}MiB'")
         self.memory_mb = memory_mb
 
     def shed(self) -> None:
         """Frees each block that is not in use. DuckDB does so before it refuses too low a limit."""
         with self.errors():
-            with suppress(duckdb.OutOfMemoryException):
-                self._aside.execute("set memory_limit = '0B'")
+            with suppress(Refusal):
+                self._execute_aside("set memory_limit = '0B'")
             # A limit that it accepts makes it return the memory to the system.
-            self._aside.execute(f"set memory_limit = '{self.memory_mb}MiB'")
-
-    @cached_property
-    def _aside(self) -> duckdb.DuckDBPyConnection:
-        """Disturbs no open result or transaction. Its index stays in memory, so 0 is too low."""
-        aside = self._resources.enter_context(self.link.cursor())
-        return aside.execute("create temp table held (n int unique); insert into held values (1)")
+            self._execute_aside(f"set memory_limit = '{self.memory_mb}MiB'")
 
     def close(self) -> None:
         self._resources.close()
@@ -154,8 +154,10 @@ class PrivateDatabase:
     def errors(self) -> Iterator[None]:
         try:
             yield
-        # An error in the middle of a stream of batches arrives as one of Arrow's.
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
+        except Crash as error:
+            self.control.check()
+            raise TRANSIENT[self._failure](str(error)) from None
+        except (Refusal, pa.ArrowException, OSError) as error:
             self.control.check()
             # What follows is the statement, or advice on settings that are locked.
             reason = str(error).partition("\n\n")[0]

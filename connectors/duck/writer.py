@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from connectors.arrow_types import natural, refuse_where, require_ordinary
 from connectors.batches import joined, numbered
 from connectors.duck.columns import number_type, storable
-from connectors.duck.database import PrivateDatabase, Rows
+from connectors.duck.database import PrivateDatabase
+from connectors.duck.messages import Rows
 from connectors.sql.statements import Table, bound, listed, matching, named, render
 from connectors.sql.writing import IS_NEW, ROW_NUMBER, Merge, Search, Writer
 from connectors.types import DAY_KINDS, Column, Kind
@@ -50,7 +51,6 @@ class DuckWriter(Writer):
     def __init__(self, database: PrivateDatabase) -> None:
         self.database, self._secret = database, secrets.token_hex(8)
         database.allow(database.memory_mb)
-        pa.set_memory_pool(pa.system_memory_pool())  # Arrow's own would keep 30 MB in reserve
 
     @abstractmethod
     def reaching(self, sql: str) -> AbstractContextManager[object]:

@@ -11,7 +11,8 @@ from typing import Any
 import pyarrow as pa
 
 from connectors.batches import joined
-from connectors.duck.database import PrivateDatabase, Rows, literal
+from connectors.duck.database import PrivateDatabase, literal
+from connectors.duck.messages import Rows
 from connectors.duck.writer import DuckWriter
 from connectors.results import BATCH_BYTES
 from connectors.sql.statements import Table, named, quote_name

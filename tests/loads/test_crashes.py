@@ -15,9 +15,10 @@ from jobs.models import UNFINISHED, in_seconds
 from tests.loads.test_publishing import table_names
 from tests.loads.test_running import finished, queue, schedule_for
 from tests.support import setup
-from tests.support.installation import is_alive, peak_megabytes
+from tests.support.installation import is_alive
 from tests.support.interrupting import frozen_after, kill_after
 from tests.support.loading import Job, incremental
+from tests.support.memory import LIMIT_MEGABYTES, peak_megabytes
 from tests.support.steps import (
     COMMITTED,
     FENCED,
@@ -195,7 +196,7 @@ def test_a_large_load_passes_in_flat_memory(site, postgres, pg_target):
         assert finished(queue(job)) == ["done"]
         assert job.rows("count(*)") == [(2_000_000,)]
         pg_target.run(f"drop table {job.table}")
-    assert max(map(peak_megabytes, site.processes("loader"))) < 300
+    assert max(map(peak_megabytes, site.processes("loader"))) < LIMIT_MEGABYTES
 
 
 @pytest.mark.any_setup

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import subprocess
 import sys
 from contextlib import suppress
@@ -39,12 +38,6 @@ def held_open(processes, *folders):
             with suppress(FileNotFoundError):
                 links.append(descriptor.readlink())
     return [link for link in links if any(map(link.is_relative_to, folders))]
-
-
-def peak_megabytes(process):
-    return (
-        int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) / 1000
-    )
 
 
 class Installation:

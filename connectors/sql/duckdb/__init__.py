@@ -1,4 +1,4 @@
-"""DuckDB, whose library runs in the engine's own processes."""
+"""DuckDB, a file that the engine opens itself."""
 
 from typing import Annotated
 

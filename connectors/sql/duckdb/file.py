@@ -3,10 +3,9 @@
 from contextlib import ExitStack
 from pathlib import Path
 
-import duckdb
-
 from connectors.duck.database import Limits, PrivateDatabase, literal
-from connectors.sql.duckdb.turns import kept_from_writers, turn, wait_until
+from connectors.duck.messages import Refusal
+from connectors.sql.duckdb.turns import turn, wait_until
 from connectors.sql.statements import quote_name
 from jobs.control import Control
 from jobs.errors import DceError
@@ -36,8 +35,6 @@ class DatabaseFile(PrivateDatabase):
     def attach(self, *, writing: bool) -> None:
         with self.errors(), ExitStack() as stack:
             stack.enter_context(turn(self.path, self.control, writing=writing))
-            if not writing:
-                stack.enter_context(kept_from_writers(self.path, self.control))
             # It replays the log that a crash has left.
             self.with_enough_memory(lambda: self._wait_to_attach(writing))
             self._turn = stack.pop_all()
@@ -50,20 +47,20 @@ class DatabaseFile(PrivateDatabase):
         own = self.path.name.partition(".")[0].lower()
         name = SPARE_NAME if own in self.schemas else own
         try:
-            self.link.execute(
+            self._execute(
                 f"attach {literal(self.path)} as {quote_name(name)} "
                 f"(type duckdb, read_only {not writing})"
             )
-        except (duckdb.IOException, duckdb.ResourceInUseException) as error:
-            if isinstance(error, duckdb.IOException) and "Conflicting lock" not in str(error):
+        except Refusal as error:
+            if "Conflicting lock" not in str(error):
                 raise
             return False
         clashing = "select 1 from duckdb_schemas() where lower(schema_name) = $1"
-        if name == own != SPARE_NAME and self.link.execute(clashing, [name]).fetchall():
-            self.link.execute(f"detach {quote_name(name)}")
+        if name == own != SPARE_NAME and self._execute(clashing, [name]):
+            self._execute(f"detach {quote_name(name)}")
             self.schemas.add(own)
             return self._try_to_attach(writing)
-        self.link.execute(f"use {quote_name(name)}")
+        self._execute(f"use {quote_name(name)}")
         self.attached_as = name
         return True
 
@@ -81,7 +78,7 @@ class DatabaseFile(PrivateDatabase):
     def _let_go(self) -> None:
         if name := self.attached_as:
             self.attached_as = ""  # it does let go, even with an error
-            self.link.execute(f"use memory.main; detach {quote_name(name)}")
+            self._execute(f"use memory.main; detach {quote_name(name)}")
 
     def close(self) -> None:
         with self._turn:

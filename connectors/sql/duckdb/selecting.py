@@ -1,9 +1,8 @@
 """How a query's columns are selected, so that each arrives in its canonical form."""
 
-from typing import Any
-
 from connectors.duck.columns import DECIMAL, declare
 from connectors.duck.database import literal
+from connectors.duck.messages import DuckType
 from connectors.types import Column, Kind
 from connectors.widening import FLOATS
 from jobs.errors import SourceError
@@ -36,7 +35,7 @@ OTHER_SCALARS = {"enum": Kind.TEXT, "bit": Kind.TEXT, "null": Kind.TEXT, "bignum
 LISTS = ("list", "array")
 
 
-def select(name: str, given: Any, value: str) -> tuple[Column, str]:
+def select(name: str, given: DuckType, value: str) -> tuple[Column, str]:
     """The column for a value of DuckDB's type `given`, and the expression that selects it."""
     if given.id in (*LISTS, "struct", "map"):
         item = given
@@ -48,17 +47,17 @@ def select(name: str, given: Any, value: str) -> tuple[Column, str]:
         return column, TEXT.format(_as_json(name, given, value, 0))
     if given.id in OTHER_SCALARS:
         return Column(name, OTHER_SCALARS[given.id]), TEXT.format(value)
-    if not (scalar := declare(name, str(given))):
+    if not (scalar := declare(name, given.sql)):
         raise SourceError(
-            f"Column {name!r} has type {given}, which can't be read exactly. "
+            f"Column {name!r} has type {given.sql}, which can't be read exactly. "
             "Convert it in the query."
         )
     # As text, some decimals would lack the zero before their point.
-    form = "{0}" if DECIMAL.fullmatch(str(given)) else FORMS.get(scalar.kind, "{0}")
+    form = "{0}" if DECIMAL.fullmatch(given.sql) else FORMS.get(scalar.kind, "{0}")
     return scalar, form.format(value)
 
 
-def _as_json(name: str, given: Any, value: str, depth: int) -> str:
+def _as_json(name: str, given: DuckType, value: str, depth: int) -> str:
     """DuckDB's own JSON has other forms for times and bytes, and is not valid with a NaN in it."""
     member = f"dce_{depth}"
 

@@ -21,7 +21,7 @@ from connectors.types import Column, Kind
 from jobs.control import Control
 from jobs.errors import SourceError
 
-BATCH_ROWS, SHED_BYTES = 2048, 32 << 20
+SHED_BYTES = 32 << 20
 CASTS = {Kind.DATE: "date", Kind.TIMESTAMP: "timestamp", Kind.INSTANT: "timestamptz"}
 
 
@@ -48,35 +48,32 @@ class DuckdbSession(Session):
             raise SourceError(f"The file {path.name} can't be opened: there is none.")
         limits = Limits(options.memory_mb, options.threads)
         self._file = DatabaseFile(path, limits, control, SourceError, keeps_order=True)
-        self._reader: Any = None
 
     def read(self, reading: Reading, control: Control) -> Result:
-        binds = DuckdbBinds()
+        binds, process = DuckdbBinds(), self._file.process
         statement = binds.statement(reading)
         self._file.attach(writing=False)
         with self._file.errors():
             # A WITH clause may hold a COPY, even over this very file, but not in a subquery.
-            self._file.link.sql(f"select 1 from ({statement})", params=binds.values)
-            rows = self._file.link.sql(statement, params=binds.values)
-            require_distinct(rows.columns)
-            described = enumerate(zip(rows.columns, rows.types, strict=True), 1)
-            columns, items = zip(*(select(*pair, f"#{n}") for n, pair in described), strict=True)
-            if reading.row_limit is not None:
-                rows = rows.limit(reading.row_limit)
-            self._reader = rows.project(", ".join(items)).to_arrow_reader(BATCH_ROWS)
+            process.call("describe", f"select 1 from ({statement})", binds.values)
+            described = process.call("describe", statement, binds.values)
+            require_distinct([name for name, _ in described])
+            selected = (select(name, of, f"#{n}") for n, (name, of) in enumerate(described, 1))
+            columns, items = zip(*selected, strict=True)
+            process.call("select", ", ".join(items), reading.row_limit)
         return ArrowResult(columns, self._batches(columns))
 
     def _batches(self, columns: Sequence[Column]) -> Iterator[pa.RecordBatch]:
         with self._file.errors():
-            unshed = 0
-            for batch in self._reader:
-                yield from canonical_batches(columns, batch)
+            process, unshed = self._file.process, 0
+            process.ask("fetch")
+            while (batch := process.answer()) is not None:
                 # DuckDB would keep every block that it has read, up to its limit.
                 if (unshed := unshed + batch.nbytes) > SHED_BYTES:
                     self._file.shed()
                     unshed = 0
+                process.ask("fetch")  # which it does while this batch is being used
+                yield from canonical_batches(columns, batch)
 
     def close(self) -> None:
-        if self._reader:
-            self._reader.close()  # an unfinished one would keep the file open
         self._file.close()

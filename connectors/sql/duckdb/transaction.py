@@ -4,9 +4,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-import duckdb
-
-from connectors.duck.database import LEAN_MB, Limits, Rows, T
+from connectors.duck.database import LEAN_MB, Limits, T
+from connectors.duck.messages import Refusal, Rows
 from connectors.sql.duckdb import DuckdbOptions
 from connectors.sql.duckdb.file import DatabaseFile
 from jobs.control import Control
@@ -38,10 +37,7 @@ class WritableFile(DatabaseFile):
         """An admin's statement gets the memory that the admin has set, and fails beyond it."""
 
         def work() -> None:
-            self.link.execute(sql)
-            # A query runs only as far as it is read.
-            while self.link.fetchmany(2048):
-                pass
+            self.process.call("run_through", sql)
 
         assert self._done is not None
         self._mb_before_step = self._mb_before_step or self.memory_mb
@@ -59,8 +55,8 @@ class WritableFile(DatabaseFile):
     def _again(self, work: Callable[[], T]) -> Callable[[], T]:
         if (done := self._done) is None:
             return work
-        with suppress(duckdb.TransactionException):  # a failed commit has ended it
-            self.link.execute("rollback")
+        with suppress(Refusal):  # a failed commit has ended it
+            self._execute("rollback")
 
         def from_the_start() -> T:
             # Rows that a failed DELETE has marked stay locked until the file is opened anew.
@@ -69,7 +65,7 @@ class WritableFile(DatabaseFile):
             self._wait_to_attach(writing=True)
             if self._stamps() != as_left:
                 raise DestinationUnavailable(f"Another program changed {self.path.name} meanwhile.")
-            self.link.execute("begin")
+            self._execute("begin")
             for change in done:
                 change()
             return work()

@@ -3,8 +3,6 @@
 import fcntl
 import hashlib
 import os
-import struct
-import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,22 +44,4 @@ def turn(path: Path, control: Control, *, writing: bool) -> Iterator[None]:
             return is_in
 
         wait_until(enter, path, control)
-        yield
-
-
-@contextmanager
-def kept_from_writers(path: Path, control: Control) -> Iterator[None]:
-    """DuckDB's own lock is the process's, so the first of two readers to finish would end it."""
-    with opened(path) as descriptor:
-
-        def lock() -> bool:
-            try:
-                if sys.platform == "linux":
-                    whole_file = struct.pack("hhqqi4x", fcntl.F_RDLCK, os.SEEK_SET, 0, 0, 0)
-                    fcntl.fcntl(descriptor, fcntl.F_OFD_SETLK, whole_file)
-            except BlockingIOError:
-                return False
-            return True
-
-        wait_until(lock, path, control)
         yield
