@@ -54,7 +54,7 @@ def joined(batches: Iterable[pa.RecordBatch], size: int, step: int = 1) -> Itera
     for batch in batches:
         waiting.append(batch)
         if (held := held + batch.nbytes) >= size:
-            whole = pa.concat_batches(waiting)
+            whole = pa.concat_batches(waiting) if len(waiting) > 1 else batch
             cut = len(whole) - (given + len(whole)) % step
             cut = cut if cut > 0 else len(whole)
             waiting, given = [rest := whole.slice(cut)], given + cut

@@ -12,6 +12,8 @@ import django
 from django.conf import settings
 
 WORKER_START_SECONDS = 5  # it never gets ready while the broker is down
+# A loader that has grown past this is replaced after its run, or engines' clients would add up.
+LOADER_KILOBYTES = 200_000
 
 
 def web(host: str, port: str, worker_ready: str | None = None) -> None:
@@ -37,7 +39,9 @@ def web(host: str, port: str, worker_ready: str | None = None) -> None:
     ).serve()
 
 
-def worker(queue: str, concurrency: int, ready: str | None = None) -> None:
+def worker(
+    queue: str, concurrency: int, ready: str | None = None, *, most_kilobytes: int | None = None
+) -> None:
     django.setup()
     from celery.signals import worker_ready
 
@@ -47,6 +51,7 @@ def worker(queue: str, concurrency: int, ready: str | None = None) -> None:
     preload()
     # After its own four seconds, Celery kills a sound process that a busy host was slow to start.
     app.conf.worker_proc_alive_timeout = 60
+    app.conf.worker_max_memory_per_child = most_kilobytes
     if ready:
         worker_ready.connect(lambda **_: os.write(int(ready), b"."), weak=False)
     logging.getLogger("jobs.ends").setLevel(logging.INFO)
@@ -77,6 +82,6 @@ if __name__ == "__main__":
     elif role == "worker":
         worker("dce.deliveries", settings.DCE_WORKERS + 1, *arguments)  # see deliveries/places.py
     elif role == "loader":
-        worker("dce.loads", settings.DCE_LOADERS)
+        worker("dce.loads", settings.DCE_LOADERS, most_kilobytes=LOADER_KILOBYTES)
     else:
         beat()

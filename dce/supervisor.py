@@ -16,6 +16,7 @@ from pathlib import Path
 
 from django.conf import settings
 
+from jobs.allocators import ALLOCATORS
 from jobs.errors import ConfigurationError
 from jobs.folders import private_folder, remove_abandoned
 
@@ -24,15 +25,6 @@ logger = logging.getLogger(__name__)
 GRACE_SECONDS = 10
 RESTART_PAUSE_SECONDS = 2
 TIDY_SECONDS = 5
-# Left alone, the allocators keep a few batches' worth of freed memory for each of many threads.
-ALLOCATORS = {
-    "ARROW_DEFAULT_MEMORY_POOL": "system",
-    # Cached scraps would keep Arrow's freed buffers from joining, so wide tables grew the heap.
-    "GLIBC_TUNABLES": "glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0",
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(8 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(32 << 20),
-}
 WILDCARDS = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 

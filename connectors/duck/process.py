@@ -16,6 +16,7 @@ from contextlib import contextmanager, suppress
 from typing import Any
 
 from connectors.duck.messages import Channel, Refusal
+from jobs.allocators import ALLOCATORS
 from jobs.control import Control
 
 # To start one takes ten times as long as a small query, so it serves others until it is this old.
@@ -38,8 +39,7 @@ class DuckProcess:
                 stdout=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 process_group=0,  # Ctrl-C is for the engine, which then ends it
-                # Arrow's own allocator would keep 30 MB in reserve.
-                env=os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system"},
+                env=ALLOCATORS | os.environ,
             )
         self._owes_answer = self._is_old = False
         self._clock = threading.Timer(REUSE_SECONDS, self._retire)

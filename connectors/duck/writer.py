@@ -133,8 +133,13 @@ class DuckWriter(Writer):
             self.insert(merge.table, {name: named(name) for name in names}, renewed.sql)
         super().merge(replace(merge, updates={}))
 
+    def is_private(self, table: Table) -> bool:
+        return not table.schema
+
     def deletion(self, table: Table, condition: str) -> str:
-        """Makes the private table anew, as a DELETE's memory grows with the table."""
+        """Makes a private table anew, as a DELETE's memory grows with the table."""
+        if not self.is_private(table):
+            return super().deletion(table, condition)
         kept = f"select * from {table.sql} t where ({condition}) is not true"
         return f"create or replace {'' if table.schema else 'temp '}table {table.sql} as {kept}"
 

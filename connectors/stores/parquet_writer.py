@@ -15,14 +15,20 @@ from connectors.duck.database import PrivateDatabase, literal
 from connectors.duck.messages import Rows
 from connectors.duck.writer import DuckWriter
 from connectors.results import BATCH_BYTES
-from connectors.sql.statements import Table, named, quote_name
+from connectors.sql.statements import Table, named
 from connectors.stores.long_values import LONGEST_KEPT, LongValues, are_long
 from connectors.stores.manifest import Field
+from connectors.stores.staging import as_parquet
 from connectors.types import Column, Kind
 
 FILE_BYTES, GROUP_BYTES = 16 << 20, 8 << 20
 SIZE_OF = {"VARCHAR": "strlen", "JSON": "strlen", "BLOB": "octet_length"}
-AS_DUCKDB_WRITES = {"compression": "zstd", "store_decimal_as_integer": True, "store_schema": False}
+AS_DUCKDB_WRITES = {
+    "compression": "zstd",
+    "store_decimal_as_integer": True,
+    "store_schema": False,
+    "write_batch_size": 32,
+}
 
 
 class ParquetWriter(DuckWriter):
@@ -34,6 +40,9 @@ class ParquetWriter(DuckWriter):
         self._long.close()
         super().close()
 
+    def is_private(self, table: Table) -> bool:
+        return True
+
     def run(self, sql: str, batch: Any = None) -> Rows:
         return super().run(sql, None if batch is None else self._long.set_aside(batch))
 
@@ -42,11 +51,12 @@ class ParquetWriter(DuckWriter):
     ) -> int:
         """JSON that DuckDB would refuse must not pass as a token, or the file couldn't be read."""
 
+        documents = [column.name for column in columns if column.kind is Kind.JSON]
+
         def checked(batch: pa.RecordBatch) -> pa.RecordBatch:
-            for column in columns:
-                if column.kind is Kind.JSON and are_long(batch[column.name]).true_count:
-                    parsed = f"cast({quote_name(column.name)} as json)"
-                    self.database.run(f"select max(strlen({parsed})) from dce_batch", (), batch)
+            if long := [name for name in documents if are_long(batch[name]).true_count]:
+                parsing = "select max(strlen(cast(columns(*) as json))) from dce_batch"
+                self.database.run(parsing, (), batch.select(long))
             return batch
 
         return super().stage(stage, columns, map(checked, batches), encoded=encoded)
@@ -92,12 +102,14 @@ class ParquetWriter(DuckWriter):
         else:  # which is five times as fast
             self.run(f"insert into {table.sql} by name select {items} from {rows}")
 
-    def files_of(self, select: str, fields: Sequence[Field]) -> Iterable[tuple[Path, int]]:
-        """Each file with the number of its rows. It lasts until the next is asked for."""
+    def files_of(self, select: str, fields: Sequence[Field]) -> Iterator[tuple[bytes, int]]:
+        """Each file's content, with the number of its rows."""
         is_token = f"contains(cast({{value}} as varchar), '{self._long.secret}')"
         has_tokens = self._long.columns and self._finds(f"({select})", fields, is_token)
         files = self._export(select)
-        return self._whole_files(files) if has_tokens else files.items()
+        if has_tokens:
+            return self._whole_files(files, fields)
+        return ((path.read_bytes(), rows) for path, rows in files.items())
 
     def _finds(self, rows: str, fields: Sequence[Field], test: str) -> bool:
         texts = (field for field in fields if field.type in SIZE_OF)
@@ -122,22 +134,15 @@ class ParquetWriter(DuckWriter):
         for batch in chain.from_iterable(map(_batches_in, files)):
             yield from self._long.brought_back(batch)
 
-    def _whole_files(self, files: Iterable[Path]) -> Iterator[tuple[Path, int]]:
+    def _whole_files(
+        self, files: Iterable[Path], fields: Sequence[Field]
+    ) -> Iterator[tuple[bytes, int]]:
         from pyarrow import parquet
 
-        path = self.database.folder / "whole.parquet"
-        groups = joined(self._whole_rows(files), GROUP_BYTES // 2)
-        for first in groups:
-            rows, short = 0, list({*first.schema.names} - self._long.columns)
-            with parquet.ParquetWriter(
-                path, first.schema, use_dictionary=short, write_batch_size=32, **AS_DUCKDB_WRITES
-            ) as file:
-                for group in chain([first], groups):
-                    file.write_batch(group)
-                    rows += len(group)
-                    if path.stat().st_size >= FILE_BYTES:
-                        break
-            yield path, rows
+        groups = joined(self._whole_rows(files), GROUP_BYTES // 4)
+        short = [field.name for field in fields if field.name not in self._long.columns]
+        contents = as_parquet(groups, FILE_BYTES // 2, use_dictionary=short, **AS_DUCKDB_WRITES)
+        return map(lambda each: (each, parquet.read_metadata(pa.py_buffer(each)).num_rows), contents)
 
 
 def _batches_in(path: Path) -> Iterator[pa.RecordBatch]:

@@ -5,7 +5,9 @@ from contextlib import contextmanager, suppress
 from os.path import getsize
 from typing import Any
 
+from aiobotocore.session import AioSession
 from botocore import exceptions as boto
+from botocore.loaders import create_loader
 from s3fs import S3FileSystem
 
 from connectors.stores.base import Store
@@ -20,6 +22,8 @@ from jobs.errors import StorageError
 
 MAX_PARTS = 10_000
 TRY_LATER = ("ConditionalRequestConflict", "OperationAborted", "RequestTimeout")
+# Each session would otherwise parse and keep 20 MB of descriptions of the service.
+DESCRIPTIONS = create_loader()
 
 
 @contextmanager
@@ -78,7 +82,10 @@ def connect(endpoint: str, region: str, keys: Mapping[str, str | None]) -> S3Fil
     }
     if endpoint:  # many other services refuse the checksums that Amazon's clients now add
         configuration["request_checksum_calculation"] = "when_required"
+    session = AioSession()
+    session.register_component("data_loader", DESCRIPTIONS)
     return S3Files(
+        session=session,
         endpoint_url=endpoint or None,
         client_kwargs={"region_name": region or None},
         config_kwargs=configuration,

@@ -1,5 +1,6 @@
 """Temporary Parquet files through which a load's extract passes."""
 
+import io
 import logging
 import uuid
 from collections.abc import Iterator, Sequence
@@ -16,18 +17,18 @@ from jobs.errors import StorageError
 
 logger = logging.getLogger(__name__)
 
-FILE_BYTES = 32 << 20
+FILE_BYTES = 8 << 20  # a store's client holds each in memory, several times over
 
 
-def as_parquet(batches: Iterator[Any]) -> Iterator[pa.Buffer]:
+def as_parquet(batches: Iterator[Any], size: int, **options: Any) -> Iterator[bytes]:
     """Whole files, each of a size that is made in memory."""
     from pyarrow import parquet
 
     while (first := next(batches, None)) is not None:
-        sink = pa.BufferOutputStream()
-        with parquet.ParquetWriter(sink, first.schema) as file:
+        sink = io.BytesIO()
+        with parquet.ParquetWriter(sink, first.schema, **options) as file:
             file.write_batch(first)
-            while sink.tell() < FILE_BYTES and (batch := next(batches, None)) is not None:
+            while sink.tell() < size and (batch := next(batches, None)) is not None:
                 file.write_batch(batch)
         yield sink.getvalue()
 
@@ -39,11 +40,11 @@ class StagingArea:
 
     def write(self, batches: Iterator[Any]) -> list[str]:
         paths: list[str] = []
-        for content in as_parquet(batches):
+        for content in as_parquet(batches, FILE_BYTES):
             paths.append(f"{self._folder}/{uuid.uuid4().hex}.parquet")
             self._written.add(paths[-1])
             with store_errors(), outages_noted():
-                self.store.fs.pipe_file(paths[-1], content.to_pybytes())
+                self.store.fs.pipe_file(paths[-1], content)
         return paths
 
     def read(self, paths: Sequence[str]) -> Iterator[Any]:

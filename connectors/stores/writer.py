@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from itertools import starmap
 from typing import Any
 
 from connectors.arrow_types import require_ordinary
@@ -13,7 +14,7 @@ from connectors.duck.writer import TABLE, tables_in
 from connectors.sql.statements import Table
 from connectors.stores.base import Store
 from connectors.stores.dataset import Dataset
-from connectors.stores.manifest import Field, Listing, Manifest
+from connectors.stores.manifest import DataFile, Field, Listing, Manifest
 from connectors.stores.parquet_writer import ParquetWriter
 from connectors.types import Column, Kind
 from jobs.control import Control
@@ -126,8 +127,8 @@ class StoreWriter(ParquetWriter):
         changed = tables_in(sql)[:1] if re.match(rf"[a-z ]+{TABLE.pattern}", sql) else []
         copies = [self._copy(table) for table in changed]
         count = super().execute(UPDATE.sub(rf"\g<0>{ORIGIN} = null, ", sql))
-        for copy in copies:
-            copy.is_changed |= count > 0 or sql.startswith("create or replace ")
+        for copy in copies:  # only these two count the rows that they change
+            copy.is_changed |= count > 0 or not sql.startswith(("insert ", "update "))
         return count
 
     def define(self, sql: str) -> None:
@@ -191,7 +192,10 @@ class StoreWriter(ParquetWriter):
             others = f"coalesce({ORIGIN}, -1) not in ({', '.join(map(str, [-2, *kept]))})"
             select = f"select * exclude ({ORIGIN}) from {table.sql} where {others}"
             with self.database.errors():
-                for path, rows in self.files_of(select, fields):
-                    self.database.control.check()
-                    files.append(self._dataset.upload(self._manifest, path.read_bytes(), rows))
+                # A loop would hold each file while the next is being made.
+                files += starmap(self._upload, self.files_of(select, fields))
         return Listing(table.name, fields, files)
+
+    def _upload(self, content: bytes, rows: int) -> DataFile:
+        self.database.control.check()
+        return self._dataset.upload(self._manifest, content, rows)

@@ -45,6 +45,8 @@ def start_django(*, initialised: bool = True) -> None:
     # Imports make many objects and no garbage. Looking for it took a fifth of a small load.
     gc.set_threshold(10_000)
     atexit.register(gc.freeze)
+    # Arrow's allocator would keep 30 to 50 MB that it has freed. ALLOCATORS would come too late.
+    os.environ.setdefault("MIMALLOC_PURGE_DELAY", "0")
     import django
 
     os.environ["DJANGO_SETTINGS_MODULE"] = "dce.settings"

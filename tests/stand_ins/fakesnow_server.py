@@ -55,6 +55,7 @@ class Session:
     def __init__(self, database, schema, parameters):
         self.fake = snow.connect(database, schema)
         self.duck = self.fake._duck_conn
+        self.chunk_bytes = parameters.get("CLIENT_RESULT_CHUNK_SIZE", 160) << 20
         self.zone = parameters.get("TIMEZONE", ZONE)
         self.duck.execute(f"set timezone = '{self.zone}'")
         self.is_open, self.temporary, self.results = False, [], {}
@@ -253,10 +254,10 @@ def on_the_wire(values, column):
     return digits.view(pa.decimal128(38, column["scale"]))
 
 
-def as_chunks(rows, columns):
-    sent = []
-    for start in range(0, rows.num_rows, CHUNK_ROWS):
-        parts = zip(rows.slice(start, CHUNK_ROWS).columns, columns, strict=True)
+def as_chunks(rows, columns, most_bytes):
+    sent, step = [], max(1, min(CHUNK_ROWS, rows.num_rows * most_bytes // (rows.nbytes + 1)))
+    for start in range(0, rows.num_rows, step):
+        parts = zip(rows.slice(start, step).columns, columns, strict=True)
         arrays = [on_the_wire(values.combine_chunks(), column) for values, column in parts]
         plain = pa.table(arrays, rows.schema.names)
         schema = arrow.to_sf_schema(plain.schema, columns)
@@ -278,7 +279,7 @@ def answer(session, body):
     common = {"rowtype": columns, "total": rows.num_rows, "queryId": query_id}
     if re.match(r"\W*(select|with|--)", body["sqlText"], re.IGNORECASE):
         session.results[query_id] = rows
-        return common | as_chunks(rows, columns)
+        return common | as_chunks(rows, columns, session.chunk_bytes)
     shown = [
         [
             None if v is None else "0 1440" if isinstance(v, datetime) else str(v)

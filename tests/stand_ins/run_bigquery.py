@@ -36,7 +36,7 @@ RESPELLED = {
     r"DECIMAL\(38, 5\)": BIGNUMERIC,
     r"CURRENT_DATETIME\(\)": "CAST(NOW() AS TIMESTAMP)",
 }
-PAGE_ROWS = 5000
+PAGE_ROWS, PAGE_BYTES = 5000, 20_000_000
 job_config = ContextVar("job_config")
 faults, history, extras = [], [], {}
 
@@ -280,6 +280,8 @@ def create_app(original, ctx):
 
     @app.get(f"{root}/queries/{{job_id}}")
     async def results(project: str, job_id: str, maxResults: int = PAGE_ROWS, pageToken: str = ""):
+        if rows := jobs.JOB_RESULTS.get(job_id):
+            maxResults = min(maxResults, max(1, len(rows) * PAGE_BYTES // (rows.nbytes + 1)))
         page = jobs.get_query_results(project, job_id, ctx, maxResults, 0, pageToken)
         return upload.JSONResponse(page)
 

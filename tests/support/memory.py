@@ -15,30 +15,30 @@ def peak_megabytes(process):
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1000
 
 
-def duckdb_processes(parent):
-    found = []
-    for child in psutil.Process(parent.pid).children(recursive=True):
+def _family(process):
+    roles = {process: "engine"}
+    for child in psutil.Process(process.pid).children(recursive=True):
         with suppress(psutil.Error):
-            found += [child] * ("connectors.duck.server" in child.cmdline())
-    return found
+            roles[child] = "duckdb" if "connectors.duck.server" in child.cmdline() else "engine"
+    return roles
 
 
-class Peaks:
-    """Of the engine's process, and of DuckDB's beside it."""
+class Peaks(dict):
+    """Of the engine's largest process, and of DuckDB's beside it."""
 
     def __init__(self):
-        self.engine = self.duckdb = 0
+        super().__init__(engine=0, duckdb=0)
 
     def watch(self, process, is_done=None):
-        """Until the process ends, or else until its work is done."""
-        helpers, searched = [], 0
+        """With its descendants. Until it ends, or else until its work is done."""
+        family, searched = {}, 0
         while not (is_done() if is_done else process.poll() is not None):
             if time.monotonic() > searched + 0.25:  # a search is slow
-                helpers, searched = duckdb_processes(process), time.monotonic()
-            with suppress(TypeError, OSError):  # one has just ended
-                self.engine = max(self.engine, peak_megabytes(process))
-                self.duckdb = max([self.duckdb, *map(peak_megabytes, helpers)])
+                family, searched = _family(process), time.monotonic()
+            for member, role in family.items():
+                with suppress(TypeError, OSError):  # it has just ended
+                    self[role] = max(self[role], peak_megabytes(member))
             time.sleep(0.01)
 
     def __str__(self):
-        return " + ".join(f"{peak:.0f}" for peak in (self.engine, self.duckdb) if peak) + " MB"
+        return " + ".join(f"{peak:.0f}" for peak in self.values() if peak) + " MB"

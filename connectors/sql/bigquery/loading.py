@@ -16,7 +16,7 @@ from connectors.sql.writing import ROW_NUMBER
 from connectors.stores.staging import StagingArea, as_parquet
 from connectors.types import Column
 
-MOST_URIS = 10_000
+MOST_URIS, FILE_BYTES = 10_000, 32 << 20
 
 
 def stage_schema(columns: Sequence[Column]) -> list[Any]:
@@ -39,8 +39,8 @@ class Loader:
 
     def upload(self, batches: Iterator[pa.RecordBatch]) -> int:
         """Returns the number of rows that the jobs say they wrote."""
-        files = as_parquet(self._typed(batches))
-        return sum(self._run(partial(self._send, content.to_pybytes())) for content in files)
+        files = as_parquet(self._typed(batches), FILE_BYTES)
+        return sum(self._run(partial(self._send, content)) for content in files)
 
     def through(self, area: StagingArea, batches: Iterator[pa.RecordBatch]) -> int:
         # By name: a wildcard would also take a file that a frozen earlier run writes late.

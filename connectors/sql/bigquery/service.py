@@ -161,7 +161,7 @@ class Service:
     def pages(self, job: Any, row_limit: int | None = None) -> Iterator[Page]:
         """As they are sent, since the client's own rows round JSON numbers and regroup intervals.
 
-        The service bounds each page in bytes.
+        The service bounds each page in bytes. Its rows last until the next is asked for.
         """
         url = f"{self.engine.endpoint}/bigquery/v2/projects/{self.project}/queries/{job.job_id}"
         asked = {"location": self.location, "formatOptions.useInt64Timestamp": "true"}
@@ -171,6 +171,7 @@ class Service:
             page = self._repeating(partial(self._page, url, asked))
             rows += len(page.rows)
             yield page
+            page.rows.clear()
             if not page.page_token or rows == row_limit:
                 break
             asked["pageToken"] = page.page_token

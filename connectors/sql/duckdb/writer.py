@@ -10,7 +10,6 @@ from connectors.duck.writer import DuckWriter, tables_in
 from connectors.sql.duckdb import DuckdbOptions
 from connectors.sql.duckdb.transaction import WritableFile
 from connectors.sql.statements import Table, bound, named
-from connectors.sql.writing import Writer
 from connectors.types import Column
 from jobs.control import Control
 
@@ -42,11 +41,6 @@ class DuckdbWriter(DuckWriter):
 
     def run_step(self, sql: str) -> None:
         self.database.run_step(sql)
-
-    def deletion(self, table: Table, condition: str) -> str:
-        if table.schema:  # not a private table, so it must stay the same one
-            return Writer.deletion(self, table, condition)
-        return super().deletion(table, condition)
 
     def delete(self, table: Table, condition: str) -> None:
         marks_mb = self.count(table.sql) * MARK_BYTES >> 20

@@ -28,7 +28,7 @@ RETRY_PAUSES = (0.5, 1, 2, 4, 8)
 PARAMETERS = {
     "ABORT_DETACHED_QUERY": True,
     "CLIENT_OUT_OF_BAND_TELEMETRY_ENABLED": False,
-    "CLIENT_RESULT_CHUNK_SIZE": 48,  # megabytes, of which one chunk is held at a time
+    "CLIENT_RESULT_CHUNK_SIZE": 16,  # megabytes, the least that it takes
     "CLIENT_TELEMETRY_ENABLED": False,
     "JSON_INDENT": 0,
     "MULTI_STATEMENT_COUNT": 1,

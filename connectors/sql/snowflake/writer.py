@@ -25,6 +25,7 @@ from jobs.errors import DceError, DestinationError, DestinationUnavailable
 ALREADY_THERE = (1430, 2002)  # a column, an object
 CHANGING_ROWS = ("INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY")
 # By default bytes would be read as text, and the text \N as NULL.
+FILE_BYTES = 16 << 20
 FILE_FORMAT = "type = parquet binary_as_text = false null_if = ()"
 
 
@@ -223,10 +224,11 @@ class SnowflakeWriter(Writer):
         fields = {f"c{n}": c for n, c in enumerate([*columns, self.storable(ROW_NUMBER)])}
         renamed = (each.rename_columns(list(fields)) for each in numbered(batches, ROW_NUMBER.name))
         folder = ""
-        for number, content in enumerate(as_parquet(renamed)):
+        for number, content in enumerate(as_parquet(renamed, FILE_BYTES)):
             folder = f"{self._files}/{stage.name}/"
             put = f"put 'file://part_{number}.parquet' {folder} auto_compress = false"
-            self._link.run(put, file_stream=io.BytesIO(content))
+            with io.BytesIO(content) as stream:  # the connector would keep each one alive
+                self._link.run(put, file_stream=stream)
         if not folder:
             return 0
         items = ", ".join(storing.from_file(column, field) for field, column in fields.items())

@@ -61,9 +61,12 @@ class Declared(NamedTuple):
         return Column(self.name, kind, precision, length=self.length)
 
     @property
+    def is_unbounded(self) -> bool:
+        return KINDS[self.type] in (Kind.TEXT, Kind.BYTES) and not self.length
+
+    @property
     def widest(self) -> int:
-        is_unbounded = KINDS[self.type] in (Kind.TEXT, Kind.BYTES) and not self.length
-        return UNBOUNDED_BYTES if is_unbounded else self.size + 8
+        return UNBOUNDED_BYTES if self.is_unbounded else self.size + 8
 
     @property
     def is_too_fine(self) -> bool:
@@ -92,7 +95,8 @@ class Declared(NamedTuple):
         values = canonical(column, given)
         if (column.precision, column.scale) == UNSTATED:
             return pc.replace_substring_regex(values, r"\.0*$|(\.\d*[1-9])0+$", r"\1")
-        return pc.ascii_lower(values) if column.kind is Kind.UUID else values
+        # ascii_lower fails on a slice that has been cast.
+        return pc.utf8_lower(values) if column.kind is Kind.UUID else values
 
 
 def _in_utc(texts: pa.Array) -> pa.Array:

@@ -4,14 +4,15 @@ from collections.abc import Iterator
 
 import pyarrow as pa
 
-from connectors.batches import make_batch
+from connectors.batches import joined, make_batch
 from connectors.results import BATCH_BYTES, require_distinct
 from connectors.sql.sqlserver.binding import SqlServerBinds
 from connectors.sql.sqlserver.columns import KINDS, Declared
 from connectors.sql.sqlserver.link import Link
 from jobs.errors import SourceError
 
-MOST_ROWS_PER_FETCH = 8192
+# The driver fixes the number before the first fetch, and any later value may have megabytes.
+MOST_ROWS_PER_FETCH, MOST_UNBOUNDED_ROWS = 8192, 32
 
 
 class Rows:
@@ -52,13 +53,15 @@ class Rows:
         self._link.start(limit + self._sql, self._binds, ending)
         # Declared sizes are upper bounds, and most values are far below them.
         fitting = 16 * BATCH_BYTES // sum(each.widest for each in self._declared)
+        is_unbounded = any(each.is_unbounded for each in self._declared)
+        most = MOST_UNBOUNDED_ROWS if is_unbounded else MOST_ROWS_PER_FETCH
         with self._link.calling():
-            self._reader = self._link.cursor.arrow_reader(max(1, min(fitting, MOST_ROWS_PER_FETCH)))
+            self._reader = self._link.cursor.arrow_reader(max(1, min(fitting, most)))
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         while self._reader is not None:
             with self._link.calling(self._reader.close):
-                given = next(self._reader, None)
+                given = next(joined(self._reader, BATCH_BYTES), None)
             if given is None:
                 return
             rows = max(1, given.num_rows * BATCH_BYTES // max(given.nbytes, 1))
