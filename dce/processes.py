@@ -1,12 +1,15 @@
 """The processes that `dce serve` starts: `python -m dce.processes ROLE [HOST PORT] [PIPE]`."""
 
+import atexit
 import logging
 import os
+import pkgutil
 import select
 import signal
 import sys
 import threading
 import warnings
+from typing import Any
 
 import django
 from django.conf import settings
@@ -36,7 +39,13 @@ def web(host: str, port: str, worker_ready: str | None = None) -> None:
         respawn_failed_workers=True,
         workers_kill_timeout=8,
         log_level=LogLevels.error,
-    ).serve()
+    ).serve(target_loader=_application)
+
+
+def _application(target: str) -> Any:
+    # While Python is finalising, a thread of Granian's that wakes up aborts the process.
+    atexit.register(os._exit, 0)
+    return pkgutil.resolve_name(target)
 
 
 def worker(

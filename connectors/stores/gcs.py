@@ -2,10 +2,12 @@
 
 import os
 import re
+from functools import partial
 from typing import TYPE_CHECKING
 
 from connectors.google_cloud import GoogleEngine
 from connectors.stores.base import Store, StoreEngine, store_errors
+from connectors.stores.remote import BLOCK_BYTES
 from jobs.errors import StorageError
 
 if TYPE_CHECKING:
@@ -39,6 +41,7 @@ class GcsEngine(GoogleEngine, StoreEngine):
             skip_instance_cache=True,
             use_listings_cache=False,
         )
+        files.put_file = partial(files.put_file, chunksize=BLOCK_BYTES)  # or else 50 MB at a time
         return Store(files, self.name.rstrip("/"), "gs")
 
     def test(self, connection: "Connection") -> str:

@@ -64,6 +64,12 @@ class S3Files(S3FileSystem):  # type: ignore[misc]
         with _errors_sorted():
             return await super()._lsdir(*args, **kwargs)
 
+    def _open(self, *args: Any, **kwargs: Any) -> Any:
+        """A result that two processes publish gets a new ETag, but a name keeps its content."""
+        file = super()._open(*args, **kwargs)
+        file.read_kw.pop("IfMatch", None)
+        return file
+
     async def _mkdir(self, path: str, *args: Any, **kwargs: Any) -> None:
         """Prefixes need no making, and s3fs would make a misspelt bucket."""
 

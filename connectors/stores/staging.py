@@ -30,6 +30,7 @@ def as_parquet(batches: Iterator[Any], size: int, **options: Any) -> Iterator[by
             file.write_batch(first)
             while sink.tell() < size and (batch := next(batches, None)) is not None:
                 file.write_batch(batch)
+        pa.default_memory_pool().release_unused()  # which makes room for the upload's copies
         yield sink.getvalue()
 
 

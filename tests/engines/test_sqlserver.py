@@ -229,6 +229,13 @@ def test_its_own_types_arrive_exactly(server):
     assert rows == [expected, (None,) * len(values)]
 
 
+def test_uuids_arrive_from_a_fetch_of_several_batches(server):
+    value = "0a0b0c0d-0000-4000-8000-00000000000f"
+    table = server.table("u uniqueidentifier, t varchar(1000)", f"'{value}', '{'x' * 1000}'")
+    rows = read(server, f"select u, t from {table} cross join ({server.counting.format(2500)}) c")
+    assert rows == [(value, "x" * 1000)] * 2500
+
+
 @pytest.mark.parametrize("name", ["sql_variant", "hierarchyid"])
 def test_a_type_without_an_exact_form_is_refused_by_name(server, name):
     with pytest.raises(SourceError, match=f"'odd' has type {name}"):

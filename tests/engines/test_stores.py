@@ -6,6 +6,7 @@ A profile may add `wrong_secret` (a field, a value, and words of the refusal), `
 
 import hashlib
 import os
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -258,6 +259,26 @@ def test_a_result_of_several_blocks_is_published_read_and_removed(output, store,
     assert store.fs.find(store.root) == []
     with pytest.raises(FileNotFoundError):
         files.open_file(message)
+
+
+@only(is_remote)
+def test_a_result_that_is_published_again_while_it_is_read_arrives_whole(
+    output, store, monkeypatch
+):
+    def published_meanwhile(file, copy, size, real=shutil.copyfileobj):
+        monkeypatch.setattr(shutil, "copyfileobj", real)
+        copy.write(file.read(10))
+        output.publish("late", "result")
+        real(file, copy, size)
+
+    content = os.urandom(2 * BLOCK_BYTES + 1)  # S3's tag for it depends on how it was uploaded
+    with output.draft("late") as draft:
+        draft.write(content)
+    with store.fs.open(store.path("result"), "wb") as file:
+        file.write(content)
+    monkeypatch.setattr(shutil, "copyfileobj", published_meanwhile)
+    with output.open("late", "result") as file:
+        assert file.read() == content
 
 
 @only(is_remote)

@@ -40,7 +40,8 @@ class Loader:
     def upload(self, batches: Iterator[pa.RecordBatch]) -> int:
         """Returns the number of rows that the jobs say they wrote."""
         files = as_parquet(self._typed(batches), FILE_BYTES)
-        return sum(self._run(partial(self._send, content)) for content in files)
+        # A loop would hold each file while the next is being made.
+        return sum(map(lambda content: self._run(partial(self._send, content)), files))
 
     def through(self, area: StagingArea, batches: Iterator[pa.RecordBatch]) -> int:
         # By name: a wildcard would also take a file that a frozen earlier run writes late.
