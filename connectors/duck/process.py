@@ -46,10 +46,6 @@ class DuckProcess:
         self._clock.daemon = True
         self._clock.start()
 
-    @property
-    def is_alive(self) -> bool:
-        return self._process.poll() is None
-
     def call(self, request: str, *arguments: Any) -> Any:
         """Of a method of `server.Server`."""
         self.ask(request, *arguments)
@@ -116,10 +112,13 @@ os.register_at_fork(after_in_child=_idle.clear)
 
 def _take() -> DuckProcess:
     with _lock:
-        while _idle:
-            if (process := _idle.pop()).is_alive:
-                return process
-            process.end()
+        kept = _idle.pop() if _idle else None
+    if kept:
+        try:
+            kept.call("close")  # to learn whether it has died meanwhile
+            return kept
+        except Crash:
+            kept.end()
     return DuckProcess()
 
 
@@ -134,7 +133,7 @@ def duck_process(control: Control) -> Iterator[DuckProcess]:
 
 
 @atexit.register
-def _end_idle() -> None:
+def end_idle() -> None:
     with _lock:
         while _idle:
             _idle.pop().end()

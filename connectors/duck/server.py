@@ -60,7 +60,7 @@ class Server:
 
     def close(self) -> None:
         # Each of them would keep the database open.
-        for each in (self._reader, self._aside, self.link):
+        for each in map(vars(self).get, ("_reader", "_aside", "link")):
             if each:
                 each.close()
         vars(self).clear()

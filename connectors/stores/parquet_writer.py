@@ -137,12 +137,16 @@ class ParquetWriter(DuckWriter):
     def _whole_files(
         self, files: Iterable[Path], fields: Sequence[Field]
     ) -> Iterator[tuple[bytes, int]]:
-        from pyarrow import parquet
-
         groups = joined(self._whole_rows(files), GROUP_BYTES // 4)
         short = [field.name for field in fields if field.name not in self._long.columns]
         contents = as_parquet(groups, FILE_BYTES // 2, use_dictionary=short, **AS_DUCKDB_WRITES)
-        return map(lambda each: (each, parquet.read_metadata(pa.py_buffer(each)).num_rows), contents)
+        return map(_with_rows, contents)
+
+
+def _with_rows(content: bytes) -> tuple[bytes, int]:
+    from pyarrow import parquet
+
+    return content, parquet.read_metadata(pa.py_buffer(content)).num_rows
 
 
 def _batches_in(path: Path) -> Iterator[pa.RecordBatch]:

@@ -13,12 +13,12 @@ from ingestion.operating import set_marks
 from jobs.folders import private_folder
 from jobs.models import UNFINISHED, in_seconds
 from tests.loads.test_publishing import table_names
-from tests.loads.test_running import finished, queue, schedule_for
+from tests.loads.test_running import finished, queue, schedule_for, statuses
 from tests.support import setup
 from tests.support.installation import is_alive
 from tests.support.interrupting import frozen_after, kill_after
 from tests.support.loading import Job, incremental
-from tests.support.memory import LIMIT_MEGABYTES, peak_megabytes
+from tests.support.memory import LIMIT_MEGABYTES, Peaks
 from tests.support.steps import (
     COMMITTED,
     FENCED,
@@ -193,10 +193,14 @@ def test_a_large_load_passes_in_flat_memory(site, postgres, pg_target):
     query = "select generate_series(1, 2000000) as id, repeat('x', 200) as v"
     for overwrites in ({}, {"v": "NVARCHAR(200)"}):
         job = Job(postgres, query, pg_target, type_overwrites=overwrites)
-        assert finished(queue(job)) == ["done"]
-        assert job.rows("count(*)") == [(2_000_000,)]
+        (run,), peaks = queue(job), Peaks()
+        # While it runs, since a loader that has grown is replaced afterwards.
+        peaks.watch(
+            site.processes("loader")[0], lambda run=run: statuses([run])[0] not in UNFINISHED
+        )
+        assert (statuses([run]), job.rows("count(*)")) == (["done"], [(2_000_000,)])
+        assert 0 < peaks["engine"] < LIMIT_MEGABYTES
         pg_target.run(f"drop table {job.table}")
-    assert max(map(peak_megabytes, site.processes("loader"))) < LIMIT_MEGABYTES
 
 
 @pytest.mark.any_setup

@@ -23,6 +23,10 @@ def _family(process):
     return roles
 
 
+def duckdb_processes(process):
+    return [member for member, role in _family(process).items() if role == "duckdb"]
+
+
 class Peaks(dict):
     """Of the engine's largest process, and of DuckDB's beside it."""
 

@@ -41,7 +41,10 @@ class Loader:
         """Returns the number of rows that the jobs say they wrote."""
         files = as_parquet(self._typed(batches), FILE_BYTES)
         # A loop would hold each file while the next is being made.
-        return sum(map(lambda content: self._run(partial(self._send, content)), files))
+        return sum(map(self._load, files))
+
+    def _load(self, content: bytes) -> int:
+        return self._run(partial(self._send, content))
 
     def through(self, area: StagingArea, batches: Iterator[pa.RecordBatch]) -> int:
         # By name: a wildcard would also take a file that a frozen earlier run writes late.

@@ -1,4 +1,4 @@
-"""Loads that are merged in a private DuckDB take little memory, and more only when they must."""
+"""Loads take little memory, and a private DuckDB gets more only when it must."""
 
 import subprocess
 import sys
@@ -6,25 +6,23 @@ import sys
 import pytest
 
 from connectors.duck import database
+from tests.loads.test_running import finished, queue
 from tests.support.loading import Job
+from tests.support.memory import LIMIT_MEGABYTES, Peaks
+from tests.support.waiting import eventually
 
 pytestmark = pytest.mark.any_setup
-LIMIT_MEGABYTES = 300
 ROWS, STARVED_MB = 40_000, 3
 on_linux = pytest.mark.skipif(sys.platform != "linux", reason="counts memory as Linux does")
-# A child's peak would count that of its parent, so a small process stands between.
-MEASURING = """
-import resource, subprocess, sys
-subprocess.run(sys.argv[1:], check=True, stdout=sys.stderr)
-print(resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
-"""
 
 
 def peak_of_load(site, job, expected):
-    command = [sys.executable, "-c", MEASURING, site.program, "load", job.path]
-    done = subprocess.run(command, env=site.environment, capture_output=True, text=True)
-    assert expected in done.stderr
-    return int(done.stdout) / 1000
+    command, peaks = [site.program, "load", job.path], Peaks()
+    output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, env=site.environment, **output) as process:
+        peaks.watch(process)
+        assert expected in process.stdout.read()
+    return max(peaks.values())
 
 
 def held(job, *columns):
@@ -46,6 +44,29 @@ def test_a_table_larger_than_the_limit_is_merged_within_it(
     assert peak_of_load(site, job, f"{rows} inserted") < LIMIT_MEGABYTES
     job.edit(source={"query": query.replace("|| n", "|| n + (n % 10 = 0)::int")})
     assert peak_of_load(site, job, f"{rows // 10} updated") < LIMIT_MEGABYTES
+
+
+@on_linux
+@pytest.mark.parametrize("engine", ["snowflake", "sqlserver"])
+def test_values_of_a_megabyte_pass_a_driver_that_would_hold_them(
+    site, postgres, pg_target, open_engine, engine
+):
+    # Random enough to fill many Parquet files.
+    value = "(select string_agg(md5(k::text), '') from generate_series(1, 32000) k) || n"
+    query = f"select n as id, {value} as v from generate_series(1, 120) n"
+    there = Job(postgres, query, open_engine(engine, "target"))
+    back = Job(there.target, f"select id, v from {there.table}", pg_target)
+    assert peak_of_load(site, there, "120 inserted") < LIMIT_MEGABYTES
+    assert peak_of_load(site, back, "120 inserted") < LIMIT_MEGABYTES
+
+
+@on_linux
+def test_a_loader_that_has_grown_is_replaced(site, postgres, pg_target):
+    before = set(site.processes("loader")[1:])
+    job = Job(postgres, "select repeat('x', 100000000) as v", pg_target)
+    assert finished(queue(job)) == ["done"]
+    eventually(lambda: before - set(site.processes("loader")))
+    assert finished(queue(Job(postgres, "select 1 as id", pg_target))) == ["done"]
 
 
 @pytest.mark.parametrize("key", [["id"], []], ids=["keyed", "keyless"])
