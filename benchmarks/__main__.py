@@ -8,7 +8,7 @@ import sys
 from tests import prerequisites
 
 BESIDE_PEERS = ("side_by_side", "deliveries", "small_requests")
-ALONE = ("latency", "large_loads", "ten_million", "loads", "outputs", "console")
+ALONE = ("latency", "large_loads", "clients", "ten_million", "loads", "outputs", "console")
 
 
 def main():

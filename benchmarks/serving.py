@@ -31,8 +31,8 @@ def as_file(table, output_type="json"):
 class Stage:
     """`deliveries` gives the fields of each by a name, under which `callers` then has it."""
 
-    def __init__(self, setup, source, deliveries):
-        self.site = site = Installation(setup)
+    def __init__(self, setup, source, deliveries, **settings):
+        self.site = site = Installation(setup, **settings)
         for name in NOT_DEFAULTS:
             site.variables.pop(name, None)
         site.run("init")

@@ -51,6 +51,10 @@ class Child:
             env=ALLOCATORS | os.environ | {"TMPDIR": str(self._temporary)},
         )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
     def revive(self) -> None:
         status = self._process.poll()
         if status is not None and time.monotonic() > self._started + RESTART_PAUSE_SECONDS:
@@ -119,6 +123,7 @@ def supervise(host: str, port: int, roles: Sequence[str], announce: Callable[[],
                 announced = True
             for child in children:
                 child.revive()
+            _reap_others(children)
             if time.monotonic() > tidied + TIDY_SECONDS:
                 # Here, because each host has a spool, but not each has a beat.
                 remove_abandoned(settings.DCE_SPOOL_DIR)
@@ -130,6 +135,15 @@ def supervise(host: str, port: int, roles: Sequence[str], announce: Callable[[],
             child.ask_to_stop()
         for child in children:
             child.end_by(deadline)
+
+
+def _reap_others(children: Sequence[Child]) -> None:
+    """As a container's first process, this one inherits whatever a worker leaves behind."""
+    if sys.platform == "linux":
+        own, look = {child.pid for child in children}, os.WEXITED | os.WNOHANG | os.WNOWAIT
+        with suppress(ChildProcessError):
+            while (ended := os.waitid(os.P_ALL, 0, look)) and ended.si_pid not in own:
+                os.waitpid(ended.si_pid, 0)
 
 
 def _is_healthy(address: str, port: int) -> bool:

@@ -28,7 +28,9 @@ def server_program(name):
 
 
 def chromium():
-    names = [os.environ.get("DCE_TEST_CHROMIUM", "chromium"), "chromium-browser", "google-chrome"]
+    """The shell has the same engine without the browser's own windows, which cost as much again."""
+    wanted = os.environ.get("DCE_TEST_CHROMIUM", "chromium-headless-shell")
+    names = [wanted, "chromium", "chromium-browser", "google-chrome"]
     return next(filter(None, map(shutil.which, names)), None)
 
 
@@ -45,7 +47,7 @@ def missing():
     if not shutil.which("redis-server") and not given("DCE_TEST_REDIS_URL"):
         needed["redis-server"] = "DCE_TEST_REDIS_URL=redis://HOST:PORT/DB"
     if not chromium():
-        needed["chromium"] = "DCE_TEST_CHROMIUM=PATH"
+        needed["chromium-headless-shell"] = "DCE_TEST_CHROMIUM=PATH"
     # The server's installer calls a program that comes with the client.
     for program, part in {"mariadbd": "server", "my_print_defaults": "client"}.items():
         if not server_program(program) and not given("DCE_TEST_MYSQL_URL"):

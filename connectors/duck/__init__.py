@@ -1,1 +1,1 @@
-"""A private DuckDB in this process, on which the DuckDB engine and every store's writer stand."""
+"""A private DuckDB, on which the DuckDB engine and every store's writer stand."""

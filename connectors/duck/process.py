@@ -17,10 +17,11 @@ from typing import Any
 
 from connectors.duck.messages import Channel, Refusal
 from jobs.allocators import ALLOCATORS
-from jobs.control import Control
+from jobs.control import WATCH_SECONDS, Control
 
 # To start one takes ten times as long as a small query, so it serves others until it is this old.
 REUSE_SECONDS = 60
+PATIENCE_SECONDS = 5
 
 
 class Crash(Exception):
@@ -42,6 +43,7 @@ class DuckProcess:
                 env=ALLOCATORS | os.environ,
             )
         self._owes_answer = self._is_old = False
+        self._interrupts = 0
         self._clock = threading.Timer(REUSE_SECONDS, self._retire)
         self._clock.daemon = True
         self._clock.start()
@@ -76,8 +78,12 @@ class DuckProcess:
             raise Crash(f"DuckDB's process ended with {cause}.") from None
 
     def interrupt(self) -> None:
+        """Is called again and again. DuckDB takes no notice while it plans a statement."""
         assert self._process.stdin
         self._process.stdin.write(b".")
+        self._interrupts = self._interrupts + 1 if self._owes_answer else 0
+        if self._interrupts * WATCH_SECONDS > PATIENCE_SECONDS:
+            self._process.kill()
 
     def release(self, *, was_interrupted: bool) -> None:
         is_kept = False

@@ -1,15 +1,18 @@
 """DuckDB's process may die at any moment, and never outlives its use."""
 
-import os
 import pkgutil
+import signal
 import subprocess
+import sys
 
 import psutil
 import pytest
 
 from connectors.duck import process
+from connectors.sql.base import Reading
 from jobs.errors import TimeLimitExceeded
 from tests.engines.test_duckdb import ask
+from tests.support import setup
 from tests.support.installation import is_alive
 from tests.support.loading import Job
 from tests.support.memory import duckdb_processes
@@ -27,7 +30,8 @@ def duck(open_engine):
 
 
 def own():
-    return list(filter(is_alive, duckdb_processes(psutil.Process(os.getpid()))))
+    found = duckdb_processes(psutil.Process())
+    return [each for each in psutil.Process().children() if each in found and is_alive(each)]
 
 
 def kill_own():
@@ -87,6 +91,30 @@ def test_it_serves_the_next_query_unless_it_was_interrupted_or_has_died(duck):
     assert (own(), ask(duck, "select 3 as a")) == ([], [(3,)])
     kill_own()
     assert ask(duck, "select 4 as a") == [(4,)]
+
+
+def test_it_is_ended_if_it_takes_no_notice_of_the_time_limit(monkeypatch, duck):
+    monkeypatch.setattr(process, "PATIENCE_SECONDS", 0.3)
+    catalog = setup.catalog(duck)
+    reading = Reading(catalog.engine.parse("select 1 as a"))
+    with catalog.pool.read(reading, catalog.control) as result:
+        own()[0].send_signal(signal.SIGSTOP)
+        catalog.control.limit_time(0)
+        with pytest.raises(TimeLimitExceeded):
+            list(result.batches)
+    assert not own()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="for containers")
+def test_a_server_reaps_the_processes_that_it_inherits(site):
+    command = ["sh", "-c", 'sleep 0.2 & echo $!; exec "$0" serve --only beat', site.program]
+    with subprocess.Popen(command, env=site.environment, stdout=subprocess.PIPE) as server:
+        try:
+            inherited = int(server.stdout.readline())
+            eventually(lambda: not psutil.pid_exists(inherited), 30)
+            assert server.poll() is None
+        finally:
+            server.terminate()
 
 
 def test_it_ends_by_itself_but_not_during_its_work(monkeypatch, duck):

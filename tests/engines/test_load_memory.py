@@ -22,6 +22,7 @@ def peak_of_load(site, job, expected):
     with subprocess.Popen(command, env=site.environment, **output) as process:
         peaks.watch(process)
         assert expected in process.stdout.read()
+    assert bool(peaks["duckdb"]) == (job.target.engine in ("duckdb", "folder"))
     return max(peaks.values())
 
 

@@ -24,8 +24,8 @@ from jobs.errors import DceError, DestinationError, DestinationUnavailable
 
 ALREADY_THERE = (1430, 2002)  # a column, an object
 CHANGING_ROWS = ("INSERT", "UPDATE", "DELETE", "MERGE", "TRUNCATE", "COPY")
-# By default bytes would be read as text, and the text \N as NULL.
 FILE_BYTES = 16 << 20
+# By default bytes would be read as text, and the text \N as NULL.
 FILE_FORMAT = "type = parquet binary_as_text = false null_if = ()"
 
 

@@ -1,6 +1,7 @@
 """Runs a query so that every value of its result arrives exactly."""
 
 from collections.abc import Iterator
+from itertools import islice
 
 import pyarrow as pa
 
@@ -51,17 +52,21 @@ class Rows:
         # What sp_executesql sets ends with it.
         limit = f"set rowcount {row_limit}; " if row_limit else ""
         self._link.start(limit + self._sql, self._binds, ending)
+        with self._link.calling():
+            self._reader = self._link.cursor.arrow_reader(self._rows_per_fetch)
+
+    @property
+    def _rows_per_fetch(self) -> int:
         # Declared sizes are upper bounds, and most values are far below them.
         fitting = 16 * BATCH_BYTES // sum(each.widest for each in self._declared)
         is_unbounded = any(each.is_unbounded for each in self._declared)
-        most = MOST_UNBOUNDED_ROWS if is_unbounded else MOST_ROWS_PER_FETCH
-        with self._link.calling():
-            self._reader = self._link.cursor.arrow_reader(max(1, min(fitting, most)))
+        return max(1, min(fitting, MOST_UNBOUNDED_ROWS if is_unbounded else MOST_ROWS_PER_FETCH))
 
     def batches(self) -> Iterator[pa.RecordBatch]:
         while self._reader is not None:
             with self._link.calling(self._reader.close):
-                given = next(joined(self._reader, BATCH_BYTES), None)
+                fetches = islice(self._reader, MOST_ROWS_PER_FETCH // self._rows_per_fetch)
+                given = next(joined(fetches, BATCH_BYTES), None)
             if given is None:
                 return
             rows = max(1, given.num_rows * BATCH_BYTES // max(given.nbytes, 1))
