@@ -9,6 +9,7 @@ from benchmarks import peers
 from benchmarks.loading import CHILDREN, KEYED, MERGING, PAGING, PARENTS, ROWS, Bench
 from benchmarks.orders import COLUMNS, create_orders
 from benchmarks.serving import run_alone
+from tests.support.memory import Peaks
 from tests.support.sources import unique
 
 CHECK = """
@@ -97,7 +98,7 @@ class Contest(Bench):
         # One of dlt's drivers can't send the tests' own password, which is not ASCII.
         login = replace(other.login, user=unique("peer"), password=unique("word"))
         other.run(f"grant all on *.* to {login.user} identified by '{login.password}'")
-        other.login, self.peak = login, 0
+        other.login, self.peaks = login, Peaks()
         return other
 
     def mariadb(self, repeats):
@@ -126,9 +127,9 @@ class Contest(Bench):
             medians = {name: statistics.median(times) for name, times in contenders.items()}
             ratio = min(s for name, s in medians.items() if name != "dce") / medians["dce"]
             times = ", ".join(f"{name} {seconds:.2f} s" for name, seconds in medians.items())
-            print(f"{work}: {times}; {ratio:.1f}x, in {self.peak:.0f} MB", flush=True)
+            print(f"{work}: {times}; {ratio:.1f}x, in {self.peaks}", flush=True)
         self.seconds.clear()
-        self.peak = 0
+        self.peaks = Peaks()
 
 
 def main(repeats=3, *works):
