@@ -20,7 +20,7 @@ def compare(sources, repeats, forms=FORMS):
     with stage.serving() as callers:
         for form in forms:
             stage.forget_peaks()
-            few = median(3, stage.download, callers[form, FEW], FEW)
+            few = median(repeats, stage.download, callers[form, FEW], FEW)
             many = median(repeats, stage.download, callers[form, MANY], MANY)
             print(
                 f"{form}: 1M rows {few:.2f} s, 10M {many:.1f} s, "
@@ -32,7 +32,7 @@ def compare(sources, repeats, forms=FORMS):
                 print(f"{form}, dce pull: 10M {seconds:.1f} s; {peak:.0f} MB", flush=True)
 
 
-def main(repeats=1):
+def main(repeats=3):
     sources = {rows: PostgresSource() for rows in (FEW, MANY)}
     for rows, source in sources.items():
         create_orders(source, rows)
